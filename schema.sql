@@ -1,0 +1,198 @@
+-- Times are milliseconds since 1970, UTC. AUTOINCREMENT keeps ids from being reused.
+PRAGMA user_version = 1;
+
+-- People ---------------------------------------------------------------------------------------
+
+CREATE TABLE accounts (
+    id             INTEGER PRIMARY KEY AUTOINCREMENT,
+    -- What the shop sees. Random, so that it counts nothing and a restore cannot hand it out twice.
+    public_id      TEXT NOT NULL DEFAULT (lower(hex(randomblob(12)))),
+    email          TEXT NOT NULL UNIQUE COLLATE NOCASE,
+    state          TEXT NOT NULL CHECK (state IN ('stranger', 'unconfirmed', 'active', 'disabled')),
+    email_verified INTEGER NOT NULL DEFAULT 0,
+    password_hash  TEXT CHECK (password_hash IS NULL OR state IN ('active', 'disabled')),
+    imported_cost  TEXT,  -- scheme and cost of an imported hash, until a sign-in replaces it
+    external_id    TEXT,
+    created_at     INTEGER NOT NULL,
+    asked_at       INTEGER
+) STRICT;
+CREATE UNIQUE INDEX one_customer_per_public_id ON accounts (public_id) WHERE state IN ('active', 'disabled');
+CREATE INDEX accounts_by_state ON accounts (state, asked_at);
+CREATE INDEX imported_costs ON accounts (imported_cost) WHERE imported_cost IS NOT NULL;
+
+-- Lets a restore erase again whoever was erased after the backup.
+CREATE TABLE erasures (public_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+CREATE TABLE admins (
+    id            INTEGER PRIMARY KEY AUTOINCREMENT,
+    email         TEXT NOT NULL UNIQUE COLLATE NOCASE,
+    password_hash TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE signins (
+    token_hash BLOB PRIMARY KEY,
+    account_id INTEGER REFERENCES accounts ON DELETE CASCADE,
+    admin_id   INTEGER REFERENCES admins ON DELETE CASCADE,
+    expires_at INTEGER NOT NULL,
+    CHECK ((account_id IS NULL) <> (admin_id IS NULL))
+) STRICT, WITHOUT ROWID;
+CREATE INDEX signins_by_account ON signins (account_id);
+CREATE INDEX signins_by_expiry ON signins (expires_at);
+
+-- The key is a keyed hash of a form and a client, or of an address being guessed at.
+CREATE TABLE limits (
+    key        BLOB PRIMARY KEY,
+    count      INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX limits_by_expiry ON limits (expires_at);
+
+-- The outbox -----------------------------------------------------------------------------------
+
+CREATE TABLE intents (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    account_id INTEGER REFERENCES accounts ON DELETE SET NULL,
+    purpose    TEXT NOT NULL CHECK (purpose IN ('verify', 'reset', 'move', 'password_notice', 'move_notice')),
+    generation INTEGER NOT NULL,
+    token_hash BLOB,
+    -- The link of a superseded or unreadable intent still works. 'unsent' is expired with no mail out.
+    state      TEXT NOT NULL DEFAULT 'active' CHECK (state IN
+                   ('active', 'used', 'expired', 'unsent', 'superseded', 'revoked', 'unreadable', 'done')),
+    -- Sending order: 0 resets, 1 notices and signups under way, 2 new signup mail, 3 never mailed.
+    lane       INTEGER NOT NULL CHECK (lane BETWEEN 0 AND 3),
+    due_at     INTEGER,  -- when the sender next looks; what it then does follows from the attempts
+    created_at INTEGER NOT NULL,
+    asked_at   INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL,
+    opened_at  INTEGER,
+    closed_at  INTEGER,
+    UNIQUE (account_id, purpose, generation),
+    CHECK ((token_hash IS NULL) = (purpose LIKE '%notice')),
+    CHECK ((state = 'active') = (closed_at IS NULL)),
+    CHECK (iif(state = 'active', account_id IS NOT NULL, due_at IS NULL))
+) STRICT;
+CREATE UNIQUE INDEX one_active_intent ON intents (account_id, purpose) WHERE state = 'active';
+CREATE UNIQUE INDEX one_intent_per_token ON intents (token_hash);
+CREATE INDEX queue ON intents (lane, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX intents_by_expiry ON intents (expires_at) WHERE state = 'active';
+CREATE INDEX intents_by_closing ON intents (closed_at) WHERE closed_at IS NOT NULL;
+CREATE INDEX intents_unsent ON intents (closed_at) WHERE state = 'unsent';
+
+CREATE TRIGGER link_is_fixed BEFORE UPDATE OF token_hash, purpose, generation, expires_at ON intents
+BEGIN SELECT RAISE(ABORT, 'an intent keeps its link'); END;
+CREATE TRIGGER closing_is_final BEFORE UPDATE OF state ON intents
+WHEN new.state = 'active' OR old.state NOT IN ('active', 'superseded', 'unreadable')
+BEGIN SELECT RAISE(ABORT, 'this intent is closed'); END;
+
+-- Recipient and token, encrypted. A table of its own, so that closing frees the space.
+CREATE TABLE payloads (intent_id INTEGER PRIMARY KEY REFERENCES intents ON DELETE CASCADE, sealed BLOB NOT NULL) STRICT;
+CREATE TRIGGER closing_drops_payload AFTER UPDATE OF state ON intents
+BEGIN DELETE FROM payloads WHERE intent_id = new.id; END;
+
+CREATE TABLE leases (
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    state       TEXT NOT NULL DEFAULT 'held' CHECK (state IN ('held', 'released', 'recovered')),
+    started_at  INTEGER NOT NULL,
+    seen_at     INTEGER NOT NULL,  -- the run's last sign of life
+    expires_at  INTEGER NOT NULL,
+    outstanding INTEGER NOT NULL   -- the backlog that the run found
+) STRICT;
+CREATE INDEX leases_by_state ON leases (state, expires_at);
+
+CREATE TABLE attempts (
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    intent_id   INTEGER NOT NULL REFERENCES intents ON DELETE CASCADE,
+    mail        INTEGER NOT NULL,  -- attempts of one mail share its Message-ID, Date and idempotency key
+    lease_id    INTEGER NOT NULL,
+    replay      INTEGER NOT NULL,
+    fingerprint BLOB,              -- of the request, where the transport deduplicates
+    started_at  INTEGER NOT NULL,
+    ended_at    INTEGER,
+    outcome     TEXT NOT NULL DEFAULT 'submitting' CHECK (outcome IN ('submitting', 'accepted', 'not_sent', 'unknown')),
+    reason      TEXT,              -- a category, never the server's words
+    code        INTEGER,
+    correlation TEXT,
+    settled     INTEGER NOT NULL DEFAULT 0,
+    CHECK ((outcome = 'submitting') = (ended_at IS NULL)),
+    CHECK (outcome = 'unknown' OR NOT settled)
+) STRICT;
+CREATE UNIQUE INDEX one_submitting_attempt ON attempts (intent_id) WHERE outcome = 'submitting';
+CREATE INDEX attempts_by_intent ON attempts (intent_id);
+CREATE INDEX unknowns ON attempts (settled DESC) WHERE outcome = 'unknown';
+
+CREATE TRIGGER attempt_needs_lease_and_live_intent BEFORE INSERT ON attempts
+WHEN NOT EXISTS (SELECT 1 FROM leases WHERE id = new.lease_id AND state = 'held')
+  OR NOT EXISTS (SELECT 1 FROM intents WHERE id = new.intent_id AND state = 'active' AND lane < 3)
+BEGIN SELECT RAISE(ABORT, 'an attempt needs a held lease and an active, mailed intent'); END;
+CREATE TRIGGER outcome_is_final BEFORE UPDATE OF outcome ON attempts WHEN old.outcome <> 'submitting'
+BEGIN SELECT RAISE(ABORT, 'an outcome is written once'); END;
+
+CREATE TABLE resolutions (
+    attempt_id INTEGER NOT NULL REFERENCES attempts ON DELETE CASCADE,
+    kind       TEXT NOT NULL CHECK (kind IN
+                   ('link_used', 'link_opened', 'found', 'expired', 'absent', 'replayed', 'resubmitted', 'dismissed')),
+    at         INTEGER NOT NULL,
+    admin_id   INTEGER,
+    correlation TEXT,
+    PRIMARY KEY (attempt_id, kind)
+) STRICT, WITHOUT ROWID;
+CREATE TRIGGER resolution_settles AFTER INSERT ON resolutions
+BEGIN UPDATE attempts SET settled = 1 WHERE id = new.attempt_id; END;
+CREATE TRIGGER resolution_is_final BEFORE UPDATE ON resolutions
+BEGIN SELECT RAISE(ABORT, 'resolutions are append-only'); END;
+
+-- The last hour's signup mails, for the shop-wide cap.
+CREATE TABLE signup_mails (attempt_id INTEGER PRIMARY KEY, at INTEGER NOT NULL) STRICT;
+
+-- What the sender cannot do at present, and when it last found so ('rate': until when it must pause).
+CREATE TABLE troubles (
+    source TEXT PRIMARY KEY CHECK (source IN ('connect', 'submit', 'rate', 'lookup', 'template')),
+    reason TEXT NOT NULL,
+    at     INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- The audit trail ------------------------------------------------------------------------------
+
+-- No foreign keys: events outlive what they describe.
+CREATE TABLE audit (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    at         INTEGER NOT NULL,
+    event      TEXT NOT NULL,
+    account_id INTEGER,
+    intent_id  INTEGER,
+    admin_id   INTEGER
+) STRICT;
+CREATE INDEX audit_by_account ON audit (account_id);
+CREATE INDEX audit_by_event ON audit (event);
+CREATE INDEX audit_of_admins ON audit (id) WHERE admin_id IS NOT NULL;
+
+-- Empty, except inside the transaction that applies the audit trail's schedule.
+CREATE TABLE audit_horizon (at INTEGER NOT NULL) STRICT;
+CREATE TRIGGER audit_is_final BEFORE UPDATE ON audit
+BEGIN SELECT RAISE(ABORT, 'the audit trail is append-only'); END;
+CREATE TRIGGER audit_keeps_its_schedule BEFORE DELETE ON audit
+WHEN NOT EXISTS (SELECT 1 FROM audit_horizon WHERE at > old.at)
+BEGIN SELECT RAISE(ABORT, 'the audit trail is append-only'); END;
+
+-- Counts of the retained rows by quarter hour, so that no page counts a million attempts --------
+
+CREATE TABLE tallies (name TEXT, slot INTEGER, n INTEGER NOT NULL, PRIMARY KEY (name, slot)) STRICT, WITHOUT ROWID;
+CREATE VIEW tally (name, at, n) AS SELECT name, slot * 900000, n FROM tallies;
+CREATE TRIGGER tally_add INSTEAD OF INSERT ON tally BEGIN
+    INSERT INTO tallies VALUES (new.name, new.at / 900000, new.n) ON CONFLICT DO UPDATE SET n = n + excluded.n;
+END;
+-- Intents that are never mailed are tallied under a name that nothing reads: both kinds cost the same time.
+CREATE TRIGGER tally_intent AFTER INSERT ON intents
+BEGIN INSERT INTO tally VALUES (iif(new.lane < 3, 'intents', 'silent'), new.created_at, 1); END;
+CREATE TRIGGER tally_first_signup AFTER UPDATE OF lane ON intents WHEN old.lane = 3 AND new.lane < 3
+BEGIN INSERT INTO tally VALUES ('silent', new.created_at, -1), ('intents', new.created_at, 1); END;
+CREATE TRIGGER tally_redemption AFTER UPDATE OF state ON intents WHEN new.state = 'used'
+BEGIN INSERT INTO tally VALUES ('redemptions', new.closed_at, 1); END;
+CREATE TRIGGER tally_outcome AFTER UPDATE OF outcome ON attempts
+BEGIN INSERT INTO tally VALUES (new.outcome, new.started_at, 1); END;
+CREATE TRIGGER untally_intent AFTER DELETE ON intents BEGIN
+    INSERT INTO tally VALUES (iif(old.lane < 3, 'intents', 'silent'), old.created_at, -1);
+    INSERT INTO tally SELECT 'redemptions', old.closed_at, -1 WHERE old.state = 'used';
+END;
+CREATE TRIGGER untally_outcome AFTER DELETE ON attempts WHEN old.outcome <> 'submitting'
+BEGIN INSERT INTO tally VALUES (old.outcome, old.started_at, -1); END;

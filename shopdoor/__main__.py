@@ -1,0 +1,3 @@
+from shopdoor.cli import main
+
+main(prog_name="shopdoor")

@@ -1,0 +1,12 @@
+import traceback
+
+
+class Problem(Exception):
+    """Something that a person can put right. The message is one line, fit to show, with no secret."""
+
+
+def describe(error: BaseException) -> str:
+    """Name an unexpected error and its place. Its message may quote an address, so that stays out."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{place}"

@@ -1,0 +1,106 @@
+"""The home: one folder with a shop's settings, key, database and overrides."""
+
+import fcntl
+import os
+import pwd
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from shopdoor.assets import ASSETS
+from shopdoor.clock import Clock, system_clock
+from shopdoor.database import Database, try_lock
+from shopdoor.errors import Problem
+from shopdoor.keys import Keys
+from shopdoor.settings import Settings
+from shopdoor.settings_file import load_settings
+
+SETTINGS, KEY, DATABASE = "settings.env", "secret.key", "shopdoor.sqlite3"
+OVERRIDES = ("templates", "static")
+
+
+@dataclass
+class Home:
+    path: Path
+    settings: Settings
+    keys: Keys
+    db: Database
+    in_use: BinaryIO  # a shared lock on the key file, so that a restore can tell
+
+    def search_path(self, folder: str) -> list[Path]:
+        """The owner's overrides, then Shopdoor's own files."""
+        return [self.path / folder, ASSETS / folder]
+
+    def close(self) -> None:
+        self.db.close()
+        self.in_use.close()
+
+
+def find_home(given: Path | str | None = None) -> Path:
+    return Path(given or os.environ.get("SHOPDOOR_HOME") or "~/.shopdoor").expanduser().absolute()
+
+
+def open_home(
+    given: Path | str | None = None, *, clock: Clock = system_clock, environ: Mapping[str, str] = os.environ
+) -> Home:
+    path = find_home(given)
+    db = open_database(path, clock)
+    db.check_version()
+    db.close()  # a connection must not cross gunicorn's fork
+    settings = load_settings(path / SETTINGS, environ)
+    if settings.logo and not (path / "static" / settings.logo).is_file():
+        raise Problem(f"SHOPDOOR_LOGO names {path / 'static' / settings.logo}, which is missing.")
+    if not (path / KEY).is_file():
+        raise Problem(f"{path / KEY} is missing. Put it back, or run `shopdoor new-key`.")
+    secret = (path / KEY).read_bytes().strip()
+    if len(secret) < 32:
+        raise Problem(f"{path / KEY} is damaged. Put it back, or run `shopdoor new-key`.")
+    return Home(path, settings, Keys(secret), db, lock_home(path, fcntl.LOCK_SH))
+
+
+def open_database(path: Path, clock: Clock = system_clock) -> Database:
+    """For the commands that must work without the key, or on an older schema."""
+    check_owner(path)
+    if not (path / SETTINGS).is_file():
+        raise Problem(f"{path} is not a Shopdoor home: it has no {SETTINGS}. Run `shopdoor init`, or pass --home.")
+    if not (path / DATABASE).is_file():
+        raise Problem(f"{path / DATABASE} is missing. Bring it back with `shopdoor restore FILE`.")
+    return Database(path / DATABASE, clock)
+
+
+def check_owner(path: Path) -> None:
+    """Another user, root above all, would leave WAL files that the service cannot write."""
+    if path.exists() and (owner := path.stat().st_uid) != os.geteuid():
+        name = user_name(owner)
+        raise Problem(f"{path} belongs to {name}. Run this as that user: sudo -u {name} shopdoor ...")
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"#{uid}"
+
+
+def lock_home(path: Path, kind: int) -> BinaryIO:
+    """Shared while a process uses the home, exclusive to replace its contents. It ends with the process."""
+    key_file = (path / KEY).open("rb")
+    if not try_lock(key_file.fileno(), kind):
+        key_file.close()
+        if kind == fcntl.LOCK_SH:
+            raise Problem(f"{path} is being restored or upgraded. Try again in a moment.")
+        raise Problem(f"{path} is in use. Stop the web service and the cron line, wait a minute, and try again.")
+    return key_file
+
+
+def write_private(path: Path, text: str) -> None:
+    with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_key(path: Path) -> None:
+    write_private(path / KEY, secrets.token_hex(32) + "\n")

@@ -1,0 +1,54 @@
+"""One secret, kept outside the database, yields a separate key for each use."""
+
+import base64
+import hmac
+import secrets
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+
+def new_token() -> str:
+    """200 random bits, in letters and digits that survive any mail program."""
+    return base64.b32encode(secrets.token_bytes(25)).decode().lower()
+
+
+class Sealer:
+    """Authenticated encryption. `bound_to` is not stored, and must be the same to unseal."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = AESSIV(key)
+
+    def seal(self, text: str, bound_to: bytes) -> bytes:
+        return self._cipher.encrypt(text.encode(), [bound_to])
+
+    def unseal(self, sealed: bytes, bound_to: bytes) -> str | None:
+        try:
+            return self._cipher.decrypt(sealed, [bound_to]).decode()
+        except InvalidTag:
+            return None
+
+
+class Hasher:
+    def __init__(self, key: bytes, size: int) -> None:
+        self._key, self._size = key, size
+
+    def __call__(self, text: str) -> bytes:
+        return hmac.digest(self._key, text.encode(), "sha256")[: self._size]
+
+
+class Keys:
+    def __init__(self, secret: bytes) -> None:
+        def derive(use: str) -> bytes:
+            return HKDF(SHA256(), 64, None, f"shopdoor {use}".encode()).derive(secret)
+
+        self.label = derive("label")[:4]  # tells which secret sealed a payload
+        self.payload = Sealer(derive("payload"))
+        self.cookie = Sealer(derive("cookie"))
+        self.link = Hasher(derive("link"), 20)
+        self.signin = Hasher(derive("signin"), 20)
+        self.limit = Hasher(derive("limit"), 16)
+        self.request = Hasher(derive("request"), 8)
+        self.forms = derive("forms")

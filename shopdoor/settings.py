@@ -1,0 +1,185 @@
+"""Every setting: its name, type, default and what a good value looks like."""
+
+import ipaddress
+import re
+from datetime import tzinfo
+from functools import cached_property
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec import Meta
+
+from shopdoor.addresses import clean_address
+from shopdoor.errors import Problem
+
+PREFIX = "SHOPDOOR_"
+_HOST = r"([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?"
+
+Seconds = Annotated[int, Meta(ge=1, le=2_592_000, description="a whole number of seconds, from 1 to 2592000")]
+Days = Annotated[int, Meta(ge=1, le=36_500, description="a whole number of days, from 1 to 36500")]
+Count = Annotated[int, Meta(ge=1, le=10**12, description="a whole number, 1 or more")]
+Line = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00-\x1f\x7f-\x9f]*\Z", description="one line of text")]
+Base = Annotated[
+    str,
+    Meta(
+        pattern=rf"^https?://{_HOST}(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?\Z",
+        description="an address like https://shop.example.com/account, in ASCII and with no query",
+    ),
+]
+Page = Annotated[
+    str,
+    Meta(pattern=rf"^https?://{_HOST}(/[!-~]*)?\Z", description="an address like https://shop.example.com/"),
+]
+
+
+def bad_setting(name: str, should: str) -> Problem:
+    return Problem(f"{PREFIX}{name.upper()} {should}.")
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class Settings(msgspec.Struct, kw_only=True, dict=True):
+    base_url: Base
+    shop_name: Line
+    mail_from: Line
+
+    transport: Annotated[Literal["smtp", "resend", "postmark"], Meta(description="smtp, resend or postmark")] = "smtp"
+    smtp_host: Annotated[
+        str,
+        Meta(
+            pattern=r"^([A-Za-z0-9._-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*)\Z",
+            description="a host name alone",
+        ),
+    ] = ""
+    smtp_port: Annotated[int, Meta(ge=1, le=65535, description="a port number, such as 587")] = 587
+    smtp_security: Annotated[Literal["", "tls", "starttls", "none"], Meta(description="tls, starttls or none")] = ""
+    smtp_user: Line = ""
+    smtp_password: Line = ""
+    api_key: Annotated[str, Meta(pattern=r"^[!-~]+\Z", description="the provider's key, with no spaces")] = ""
+    api_url: Base = ""
+    postfix_log: Annotated[str, Meta(pattern=r"^/[^\x00]+\Z", description="a full path, like /var/log/mail.log")] = ""
+
+    shop_url: Page = ""
+    support_email: Line = ""
+    logo: Annotated[str, Meta(pattern=r"^\w[\w. -]*\Z", description="a file name in the home's static folder")] = ""
+    accent_color: Annotated[
+        str, Meta(pattern=r"^#([0-9A-Fa-f]{3}){1,2}\Z", description='a colour in quotes, like "#1f6f5c"')
+    ] = "#1f6f5c"
+    time_zone: Line = ""
+
+    verify_lifetime: Seconds = 86400
+    reset_lifetime: Seconds = 3600
+    resend_cooldown: Seconds = 60
+    ack_timeout: Seconds = 600
+    lease_seconds: Seconds = 30
+    unknown_policy: Annotated[Literal["resubmit", "hold"], Meta(description="resubmit or hold")] = "resubmit"
+    unknown_wait: Seconds = 300
+    connections: Annotated[int, Meta(ge=1, le=100, description="a whole number from 1 to 100")] = 12
+
+    password_min_length: Annotated[int, Meta(ge=8, le=64, description="a whole number from 8 to 64")] = 10
+    client_limit: Count = 30
+    signup_mails_per_hour: Count = 200
+    trusted_proxies: Line = "127.0.0.0/8, ::1"
+    attempt_retention_days: Days = 30
+    audit_retention_days: Days = 365
+
+    def __post_init__(self) -> None:
+        self.base_url = self.base_url.rstrip("/")
+        for name in ("base_url", "api_url"):
+            url = urlsplit(getattr(self, name))
+            if url.scheme == "http" and not is_loopback(url.hostname):
+                raise bad_setting(name, "must start with https://, unless it is on this machine")
+        for name in ("mail_from", "support_email"):
+            if getattr(self, name):
+                try:
+                    setattr(self, name, clean_address(getattr(self, name)))
+                except Problem:
+                    raise bad_setting(name, "must be an address alone, like shop@example.com") from None
+        for name in ("base_url", "api_url", "shop_url"):
+            try:
+                _ = urlsplit(getattr(self, name)).port
+            except ValueError:
+                raise bad_setting(name, "has a port number that cannot be") from None
+        self._check_transport()
+        _ = self.zone, self.proxies  # a bad value must stop start-up, not a request
+
+    def _check_transport(self) -> None:
+        if self.transport != "smtp":
+            if not self.api_key:
+                raise bad_setting("api_key", f"is required for {self.transport}")
+            return
+        if not self.smtp_host:
+            raise bad_setting("smtp_host", "is required for smtp")
+        if bool(self.smtp_user) != bool(self.smtp_password):
+            raise bad_setting("smtp_user", f"and {PREFIX}SMTP_PASSWORD must be set together")
+        local = is_loopback(self.smtp_host)
+        if not self.smtp_security:
+            self.smtp_security = "tls" if self.smtp_port == 465 else "none" if local else "starttls"
+        if self.smtp_security == "none" and self.smtp_user and not local:
+            raise bad_setting("smtp_security", "cannot be none with a password, which would travel unencrypted")
+
+    def __repr__(self) -> str:
+        return f"<Settings for {self.base_url}>"  # the default would show the passwords
+
+    @cached_property
+    def origin(self) -> str:
+        return origin_of(self.base_url)
+
+    @cached_property
+    def prefix(self) -> str:
+        return urlsplit(self.base_url).path
+
+    @cached_property
+    def https(self) -> bool:
+        return self.base_url.startswith("https:")
+
+    @cached_property
+    def zone(self) -> tzinfo | None:
+        try:
+            return ZoneInfo(self.time_zone) if self.time_zone else None
+        except (KeyError, ValueError, OSError):
+            raise bad_setting("time_zone", "must be a zone name, like Europe/Berlin") from None
+
+    @cached_property
+    def proxies(self) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+        try:
+            return [ipaddress.ip_network(net, strict=False) for net in re.findall(r"[^\s,]+", self.trusted_proxies)]
+        except ValueError:
+            raise bad_setting("trusted_proxies", "must be IP addresses or networks, with commas between") from None
+
+    @cached_property
+    def shop(self) -> dict[str, str | int]:
+        """What templates may know, as `shop`."""
+        return {
+            "name": self.shop_name,
+            "url": self.shop_url,
+            "base_url": self.base_url,
+            "mail_from": self.mail_from,
+            "support_email": self.support_email,
+            "logo": self.logo,
+            "accent": self.accent_color,
+            "on_accent": self._text_color_on_accent(),
+            "password_min_length": self.password_min_length,
+            "cooldown": self.resend_cooldown,
+        }
+
+    def _text_color_on_accent(self) -> str:
+        """Black or white, whichever is easier to read on the accent (WCAG's relative luminance)."""
+        digits = self.accent_color[1:]
+        parts = bytes.fromhex(digits if len(digits) == 6 else "".join(digit * 2 for digit in digits))
+        red, green, blue = (((part / 255 + 0.055) / 1.055) ** 2.4 for part in parts)
+        return "#000000" if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.179 else "#ffffff"
+
+
+def origin_of(url: str) -> str:
+    """Scheme, host and port, spelt as a browser spells them."""
+    parts = urlsplit(url)
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.lower().removesuffix(default_port)}"
