@@ -1,0 +1,1 @@
+"""Customers and admins: links, passwords, sign-ins and limits."""

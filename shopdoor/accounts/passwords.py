@@ -1,0 +1,67 @@
+"""The rules for a new password, and checking a typed one without showing what it was checked against."""
+
+import unicodedata
+from collections.abc import Iterable
+
+from argon2 import PasswordHasher
+
+from shopdoor.accounts import hashes
+from shopdoor.database import Tx
+from shopdoor.errors import Problem
+from shopdoor.settings import Settings
+
+MAX_LENGTH = 256
+MAX_OLD_LENGTH = 1024  # some old schemes take time in proportion to the length
+
+_hasher = PasswordHasher(time_cost=2, memory_cost=19456, parallelism=1)  # OWASP's Argon2id
+OWN_COST = hashes.Cost(f"argon2id {_hasher.memory_cost} {_hasher.time_cost} {_hasher.parallelism}", 1)
+
+
+def hash_password(password: str) -> str:
+    return _hasher.hash(unicodedata.normalize("NFC", password))
+
+
+def check_new_password(password: str, settings: Settings, email: str) -> None:
+    if len(password) < settings.password_min_length:
+        raise Problem(f"Choose a password of at least {settings.password_min_length} characters.")
+    if len(password) > MAX_LENGTH:
+        raise Problem(f"Choose a password of at most {MAX_LENGTH} characters.")
+    from zxcvbn import zxcvbn  # its word lists are large, and most processes never need them
+
+    name = settings.shop_name
+    context = [email, *email.split("@"), name, name.replace(" ", ""), *name.split()]
+    # zxcvbn reads at most 72 characters, and slowly. A very strong start or end settles it sooner.
+    if len(password) > 32 and any(zxcvbn(end, [*context])["score"] == 4 for end in (password[:32], password[-32:])):
+        return
+    verdict = zxcvbn(password[:72], [*context])
+    if verdict["score"] < 3:
+        reason = verdict["feedback"]["warning"] or "Try three or four unrelated words."
+        raise Problem(f"Choose a password that is harder to guess. {reason}")
+
+
+def imported_costs(tx: Tx) -> list[hashes.Cost]:
+    """The distinct costs of imported hashes, found by hopping along the index."""
+    labels = tx.column(
+        """WITH RECURSIVE hop(label) AS (
+               SELECT ''
+               UNION ALL
+               SELECT (SELECT min(imported_cost) FROM accounts WHERE imported_cost > label)
+               FROM hop WHERE label NOT NULL)
+           SELECT label FROM hop WHERE label <> ''"""
+    )
+    return [hashes.Cost.parse(label) for label in labels]
+
+
+def verify(password: str, stored: str | None, others: Iterable[hashes.Cost] = ()) -> bool:
+    """A failure does the same work whatever `stored` is: the dearest hash of every scheme that the shop holds."""
+    if len(password) > MAX_OLD_LENGTH:
+        return False
+    dearest = dict(sorted([OWN_COST, *others]))
+    own = hashes.cost_of(stored) if stored else None
+    # An imported hash was made from the password as typed, and Shopdoor's from its NFC form.
+    for spelling in {password, unicodedata.normalize("NFC", password)}:
+        if stored and own and hashes.matches(spelling, stored):
+            return True
+        for scheme, rounds in dearest.items():
+            hashes.spend(spelling, scheme, rounds - (own.rounds if own and own.scheme == scheme else 0))
+    return False

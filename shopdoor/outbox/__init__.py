@@ -1,0 +1,1 @@
+"""Intents, attempts and leases: one function for each transition. The caller commits."""

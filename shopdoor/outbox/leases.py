@@ -1,0 +1,54 @@
+"""A lease is the one time-limited claim that a sender run holds."""
+
+from shopdoor import audit
+from shopdoor.database import Tx
+from shopdoor.outbox import attempts
+
+MOST_LIVE = 3
+
+
+def take(tx: Tx, duration: int, outstanding: int) -> int | None:
+    """None if enough runs are alive already."""
+    if tx.value("SELECT count(*) FROM leases WHERE state = 'held' AND expires_at > :now") >= MOST_LIVE:
+        return None
+    return tx.insert(
+        """INSERT INTO leases (started_at, seen_at, expires_at, outstanding)
+           VALUES (:now, :now, :now + :duration, :outstanding)""",
+        duration=duration,
+        outstanding=outstanding,
+    )
+
+
+def renew(tx: Tx, lease_id: int, duration: int) -> bool:
+    """An expired lease stays expired. A clock that steps back shortens nothing."""
+    return bool(
+        tx.run(
+            """UPDATE leases SET seen_at = :now, expires_at = max(expires_at, :now + :duration)
+               WHERE id = :id AND state = 'held' AND expires_at > :now""",
+            id=lease_id,
+            duration=duration,
+        )
+    )
+
+
+def release(tx: Tx, lease_id: int) -> None:
+    """A lease that still has an attempt in flight is left to expire, which makes that attempt unknown."""
+    tx.run(
+        """UPDATE leases SET state = 'released', seen_at = :now
+           WHERE id = :id AND state = 'held' AND expires_at > :now
+             AND NOT EXISTS (SELECT 1 FROM attempts WHERE outcome = 'submitting' AND lease_id = :id)""",
+        id=lease_id,
+    )
+
+
+def expired(tx: Tx) -> list[int]:
+    return tx.column("SELECT id FROM leases WHERE state = 'held' AND expires_at <= :now")
+
+
+def recover(tx: Tx, lease_id: int) -> None:
+    """Nobody knows how far the run got, so all that it had in flight is unknown."""
+    if tx.run("UPDATE leases SET state = 'recovered' WHERE id = :id AND state = 'held'", id=lease_id):
+        in_flight = "SELECT id, intent_id FROM attempts WHERE outcome = 'submitting' AND lease_id = :id"
+        for attempt in tx.all(in_flight, id=lease_id):
+            attempts.mark_unknown(tx, attempt.id, attempt.intent_id, "crash")
+        audit.record(tx, audit.Event.lease_recovered)
