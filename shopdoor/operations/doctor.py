@@ -1,0 +1,141 @@
+"""Checks of an installation, each with its remedy. Nothing is changed, and no queued mail is sent."""
+
+import os
+import secrets
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from shopdoor.assets import ASSETS
+from shopdoor.errors import Problem
+from shopdoor.home import DATABASE, KEY, SETTINGS, Home, open_home, user_name
+from shopdoor.operations.alerts import alerts, current_flow
+from shopdoor.operations.wording import CAUSES, PURPOSES, Times
+from shopdoor.sending.compose import Composer
+from shopdoor.sending.transports import transport_for
+from shopdoor.sending.transports.contract import Reason, Unavailable
+
+_LEAST_FREE = 100 << 20
+
+
+class Finding(NamedTuple):
+    ok: bool
+    text: str
+
+
+def examine(path: Path, send_to: str | None) -> Iterator[Finding]:
+    try:
+        home = open_home(path)
+    except Problem as problem:
+        yield Finding(False, str(problem))
+        return
+    yield Finding(True, f"The settings and the key in {path} are good")
+    checks: list[Callable[[Home], Iterator[Finding]]] = [
+        _files,
+        _schema,
+        _integrity,
+        _disk,
+        _templates,
+        _sender,
+    ]
+    with closing(home):
+        for check in checks:
+            try:
+                yield from check(home)
+            except Problem as problem:
+                yield Finding(False, f"{problem} If it is damaged, restore a backup.")
+        yield from _transport(home, send_to)
+
+
+def _files(home: Home) -> Iterator[Finding]:
+    faults = []
+    for file in [home.path, home.path / SETTINGS, home.path / KEY, *home.path.glob(f"{DATABASE}*")]:
+        status, wanted = file.stat(), 0o700 if file.is_dir() else 0o600
+        if status.st_uid != os.geteuid():
+            faults.append(
+                f"{file} belongs to {user_name(status.st_uid)}. Run: sudo chown {user_name(os.geteuid())} {file}"
+            )
+        elif status.st_mode & 0o077 or (DATABASE in file.name and not status.st_mode & 0o200):
+            faults.append(f"{file} has mode {status.st_mode & 0o777:o}. Run: chmod {wanted:o} {file}")
+    yield from (Finding(False, fault) for fault in faults)
+    if not faults:
+        yield Finding(True, "The home's files have the right owner and modes")
+
+
+def _schema(home: Home) -> Iterator[Finding]:
+    objects = "SELECT name, sql FROM sqlite_schema WHERE name NOT LIKE 'sqlite%'"
+    with closing(sqlite3.connect(":memory:")) as model:
+        model.executescript((ASSETS / "schema.sql").read_text())
+        wanted = dict(model.execute(objects))
+    with home.db.read() as tx:
+        present = {name: sql for name, sql in tx.all(objects)}
+    # A migration may spell a table differently, but an index or a trigger is made anew.
+    changed = [name for name, sql in wanted.items() if present.get(name) != sql]
+    if faults := [name for name in changed if name not in present or not wanted[name].startswith("CREATE TABLE")]:
+        yield Finding(
+            False,
+            f"The schema lacks or has altered: {', '.join(faults)}. Recreate as in {ASSETS}/schema.sql.",
+        )
+    else:
+        yield Finding(True, "The schema has all its tables, unique indexes and triggers")
+
+
+def _integrity(home: Home) -> Iterator[Finding]:
+    with home.db.read() as tx:
+        sound = tx.value("PRAGMA integrity_check(1)") == "ok"
+    yield Finding(
+        sound,
+        "The database passes its integrity check" if sound else "The database is damaged. Restore a backup.",
+    )
+
+
+def _disk(home: Home) -> Iterator[Finding]:
+    free, needed = shutil.disk_usage(home.path).free, max(_LEAST_FREE, 2 * home.db.path.stat().st_size)
+    remedy = "" if free >= needed else f". Free at least {needed >> 20:,} MiB."
+    yield Finding(not remedy, f"The disk has {free >> 20:,} MiB free{remedy}")
+
+
+def _templates(home: Home) -> Iterator[Finding]:
+    for purpose in PURPOSES:
+        try:
+            Composer(home).compose(purpose, "0", 0, home.settings.mail_from, "" if "notice" in purpose else "token")
+        except Exception as error:  # an owner's template can raise anything
+            yield Finding(False, f"The mail for {purpose} cannot be written: {error}. Mend it in templates/mail.")
+
+
+def _sender(home: Home) -> Iterator[Finding]:
+    with home.db.read() as tx:
+        flow = current_flow(tx, home.settings)
+        raised = alerts(tx, home.settings, flow)
+    if flow.last_run_at and not flow.sender_stopped:
+        yield Finding(True, f"The sender last ran at {Times(tx.now, home.settings.zone)(flow.last_run_at)}")
+    yield from (Finding(False, f"{alert.message} {alert.remedy}") for alert in raised)
+
+
+def _transport(home: Home, send_to: str | None) -> Iterator[Finding]:
+    transport = transport_for(home.settings)
+    transport.patience = 10
+    passed: list[str] = []
+    failure = None
+    try:
+        with closing(transport.connect(passed.append)) as session:
+            session.check(passed.append)
+        if send_to:
+            mail = Composer(home).compose("test", secrets.token_hex(16), home.db.clock(), send_to)
+            with closing(transport.connect()) as session:
+                result = session.submit(mail, 0, lambda: True)
+            if result.outcome != "accepted":
+                passed.append("A test mail was tried" + (", and may have left" if result.outcome == "unknown" else ""))
+                raise Unavailable(result.reason or Reason.ERROR)
+            passed.append("The mail server took the test mail. Now look in the inbox, and in spam")
+        if home.settings.postfix_log and transport.lookup_batch:
+            list(transport.look_up([]))
+            passed.append("The Postfix log can be read")
+    except Unavailable as error:
+        failure = CAUSES[error.reason]
+    yield from (Finding(True, step) for step in passed)
+    if failure:
+        yield Finding(False, f"Mail: {failure.what}. {failure.remedy}")

@@ -1,0 +1,123 @@
+"""Moving customers in from another system. No mail is sent, and running it again is harmless."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from shopdoor import audit
+from shopdoor.accounts import hashes, passwords
+from shopdoor.addresses import clean_address
+from shopdoor.database import Tx
+from shopdoor.errors import Problem
+from shopdoor.home import Home
+from shopdoor.operations.cells import undefuse
+from shopdoor.operations.customer_file import Record
+from shopdoor.outbox import intents
+
+BATCH = 500  # rows to a transaction, so that the site keeps answering
+_STATES = dict.fromkeys(["", "1", "1.0", "true", "yes", "y", "active", "enabled"], "active") | dict.fromkeys(
+    ["0", "0.0", "false", "no", "n", "inactive", "disabled"], "disabled"
+)
+
+
+class Customer(NamedTuple):
+    email: str
+    state: str
+    external_id: str | None
+    public_id: str | None
+    password_hash: str | None
+    imported_cost: str | None
+
+
+@dataclass
+class Totals:
+    imported: int = 0
+    without_password: int = 0  # of those imported
+    already_here: int = 0
+    bad: int = 0
+
+
+def import_customers(
+    home: Home, records: Iterator[Record], on_bad_row: Callable[[int, str], None], *, dry_run: bool
+) -> Totals:
+    totals = Totals()
+    seen: set[str] = set()
+    while batch := list(islice(records, BATCH)):
+        customers = []
+        for record in batch:
+            try:
+                customer = _customer(record)
+                if customer.email.lower() in seen:
+                    raise Problem("the address is on an earlier line too")
+            except Problem as problem:
+                totals.bad += 1
+                on_bad_row(record.line, str(problem))
+            else:
+                seen.add(customer.email.lower())
+                customers.append(customer)
+        with home.db.read() if dry_run else home.db.write() as tx:
+            new = _admit(tx, customers, dry_run)
+            if new and not totals.imported and not dry_run:
+                audit.record(tx, audit.Event.imported)
+        totals.imported += len(new)
+        totals.without_password += sum(customer.password_hash is None for customer in new)
+        totals.already_here += len(customers) - len(new)
+    return totals
+
+
+def _customer(record: Record) -> Customer:
+    if record.fault:
+        raise Problem(record.fault)
+    fields = record.fields
+    try:
+        email = clean_address(undefuse(fields["email"]))
+    except Problem:
+        raise Problem("the address is missing" if not fields["email"] else "the address is not valid") from None
+    state = _STATES.get(fields.get("active", "").lower())
+    if state is None:
+        raise Problem("the active flag is not one of 1, 0, true, false, yes and no")
+    external_id = undefuse(fields.get("id", ""))
+    if len(external_id) > 200 or not external_id.isprintable():
+        raise Problem("the id is too long or holds control characters")
+    public_id = fields.get("shopdoor_id", "")
+    stored = fields.get("password", "")
+    cost = hashes.cost_of(stored)
+    return Customer(
+        email,
+        state,
+        external_id or None,
+        public_id if re.fullmatch(r"[0-9a-f]{24}", public_id) else None,
+        stored if cost else None,
+        cost.label if cost and cost != passwords.OWN_COST else None,
+    )
+
+
+def _admit(tx: Tx, customers: list[Customer], dry_run: bool) -> list[Customer]:
+    """Return those who are not customers yet."""
+    known = tx.all(
+        "SELECT accounts.id, email, state FROM json_each(:emails) JOIN accounts ON email = value",
+        emails=json.dumps([customer.email for customer in customers]),
+    )
+    settled = {row.email.lower() for row in known if row.state in ("active", "disabled")}
+    new = [customer for customer in customers if customer.email.lower() not in settled]
+    if dry_run:
+        return new
+    for row in known:
+        if row.email.lower() not in settled:
+            intents.revoke_links(tx, row.id)
+    # An id from an earlier export is kept, unless another customer has it by now.
+    tx.run_many(
+        """INSERT INTO accounts (email, state, external_id, password_hash, imported_cost, created_at, public_id)
+           VALUES (:email, :state, :external_id, :password_hash, :imported_cost, :now,
+                   iif(:public_id IS NULL OR EXISTS (SELECT 1 FROM accounts
+                                                     WHERE public_id = :public_id AND state IN ('active', 'disabled')),
+                       lower(hex(randomblob(12))), :public_id))
+           ON CONFLICT (email) DO UPDATE SET
+               email = :email, state = :state, external_id = :external_id, password_hash = :password_hash,
+               imported_cost = :imported_cost, public_id = excluded.public_id""",
+        [customer._asdict() for customer in new],
+    )
+    return new

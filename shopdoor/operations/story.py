@@ -1,0 +1,163 @@
+"""The answer to "I never got the mail" and "I got two", in sentences that an owner can pass on."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from shopdoor.database import Row, Tx
+from shopdoor.operations.alerts import Flow, current_flow
+from shopdoor.operations.wording import CAUSES, PURPOSES, Times
+from shopdoor.sending.history import load_history
+from shopdoor.sending.plan import MAILS_PER_HOUR, UNCONFIRMED_MAILS_PER_DAY, Action, next_step
+from shopdoor.settings import Settings
+
+_MAILS_TOLD = 3
+
+
+def summary(tx: Tx, settings: Settings, account: "Row | None") -> str:
+    times = Times(tx.now, settings.zone)
+    if account is None or account.state == "stranger":
+        asked = f" A password reset was asked for at {times(account.asked_at)}." if account else ""
+        return f"There is no account for this address, so no mail goes to it.{asked} It may be under another address."
+    if account.state == "disabled":
+        return "This account is disabled, so no links are mailed to it and it cannot sign in."
+    links = tx.all(
+        """SELECT * FROM intents WHERE account_id = :id AND token_hash NOT NULL AND lane < 3
+           ORDER BY asked_at DESC, id DESC LIMIT 2""",
+        id=account.id,
+    )
+    if not links:
+        return f"No link was asked for in the last {settings.attempt_retention_days} days, so no mail was sent."
+    intent = links[0]
+    attempts = load_history(tx, intent).attempts
+    sentences = [
+        *_what_was_sent(attempts, times),
+        _what_was_asked(tx, intent, attempts, times),
+        outlook(tx, intent, current_flow(tx, settings), times),
+        _what_became_of_link(intent, attempts, times),
+        _earlier_link(tx, links, times),
+    ]
+    if not attempts:
+        sentences.insert(0, f"A {PURPOSES[intent.purpose].lower()} was asked for at {times(intent.asked_at)}.")
+    return " ".join(sentence for sentence in sentences if sentence)
+
+
+def _what_was_sent(attempts: list[Row], times: Times) -> Iterator[str]:
+    mails = [list(tries) for _, tries in groupby(attempts, lambda attempt: attempt.mail)]
+    for tries in mails[-_MAILS_TOLD:]:
+        if tries is not mails[0]:
+            yield f"The link was asked for again, so another mail followed at {times(tries[0].started_at)}."
+        if tries is mails[0] or [attempt.outcome for attempt in tries] != ["accepted"]:
+            yield from _one_mail(tries, times)
+    copies = sum(_may_be_a_copy(attempt) for attempt in attempts)
+    if copies > 1:
+        yield ("Both copies carry the same link." if copies == 2 else f"All {copies} copies carry the same link.")
+
+
+def _may_be_a_copy(attempt: Row) -> bool:
+    return attempt.outcome in ("accepted", "unknown") and not attempt.replay and "absent" not in attempt.resolutions
+
+
+def _one_mail(tries: list[Row], times: Times) -> Iterator[str]:
+    doubts = [attempt for attempt in tries if attempt.outcome == "unknown" and not attempt.replay]
+    for doubt in doubts[-2:]:
+        which = "the first try" if doubt is tries[0] else "the try"
+        again = next((later for later in tries if later.id > doubt.id and not later.replay), None)
+        yield f"The mail server never confirmed {which} at {times(doubt.started_at)}{_sequel(doubt, again, times)}."
+    last = tries[-1]
+    if last.outcome == "accepted" and not doubts:
+        delay = f"At first {CAUSES[tries[0].reason].what}. " if len(tries) > 1 else ""
+        yield f"{delay}The mail server took the mail at {times(last.ended_at)}."
+    elif last.outcome == "not_sent":
+        yield f"The try at {times(last.started_at)} was refused, because {CAUSES[last.reason].what}."
+
+
+def _sequel(doubt: Row, again: "Row | None", times: Times) -> str:
+    kinds = doubt.resolutions.split()
+    if again and again.outcome != "not_sent":
+        sent = f"so {'an admin' if doubt.ordered else 'we'} sent it again at {times(again.started_at)}"
+        return f". That try turned out not to have left, {sent}" if "absent" in kinds else f", {sent}"
+    sequels = {
+        "found": ", but it turned out to have taken the mail, so we did not send it again",
+        "replayed": ". The provider confirmed it when we asked again, and sent just one copy",
+        "link_used": ", but the link was used, so the mail did arrive",
+        "link_opened": ", but the link was opened, so the mail did arrive",
+        "absent": ", and it turned out not to have left",
+        "dismissed": ", and an admin chose not to send it again",
+    }
+    return next((text for kind, text in sequels.items() if kind in kinds), ", so it may or may not have arrived")
+
+
+def _what_was_asked(tx: Tx, intent: Row, attempts: list[Row], times: Times) -> str:
+    requests = tx.value(
+        """SELECT count(*) FROM (SELECT * FROM audit WHERE account_id = :account ORDER BY id DESC LIMIT 1000)
+           WHERE intent_id = :intent AND event IN ('signup_asked', 'reset_asked', 'move_asked', 'link_sent')""",
+        account=intent.account_id,
+        intent=intent.id,
+    )
+    if not attempts or requests <= attempts[-1].mail:
+        return ""
+    often = "twice" if requests == 2 else f"{requests} times"
+    asked = f"The link was asked for {often}, last at {times(intent.asked_at)}"
+    return f"{asked}." if intent.due_at else f"{asked}; requests that come close together share one mail."
+
+
+def outlook(tx: Tx, intent: Row, flow: Flow, times: Times) -> str:
+    """What happens next to an intent, and when; empty if nothing does."""
+    if intent.state != "active":
+        return ""
+    if intent.expires_at <= tx.now:
+        return "The link has expired, so nothing more is sent for it."
+    step = next_step(load_history(tx, intent), flow.rules, tx.now)
+    if step.action is Action.IN_FLIGHT:
+        return "It is being handed to the mail server now."
+    if step.action is Action.HOLD:
+        return "It is held: it goes again only if the customer asks again or an admin sends it."
+    if step.at is None:
+        return ""
+    if step.limited:
+        limit = f"{MAILS_PER_HOUR} mails an hour"
+        limit += f" and {UNCONFIRMED_MAILS_PER_DAY} a day" if intent.purpose == "verify" else ""
+        late = step.at >= intent.expires_at
+        after = "so a new link can be asked for at" if late else "so the next one leaves at"
+        return f"This address has reached the limit of {limit}, {after} {times(step.at)}."
+    if flow.sender_stopped:
+        return "The mail is waiting because the shop's sender is not running. It leaves once that is back."
+    if step.at >= intent.expires_at:
+        return "The link expires before it could be sent again."
+    if step.at > tx.now:
+        if step.action is Action.RETRY or step.action is Action.REPLAY:
+            return f"We try again at {times(step.at)}."
+        return f"Unless it turns out to have arrived, we send the same link again at {times(step.at)}."
+    if step.counts and intent.purpose == "verify" and flow.rules.signups_capped:
+        return "The mail is waiting its turn, because the shop has reached its hourly limit on signup mail."
+    if flow.transport_fault:
+        return f"The mail is waiting because {flow.transport_fault.what}. It leaves once that is put right."
+    return "The mail leaves in a moment." if step.action is Action.NEW_MAIL else "The same link goes again in a moment."
+
+
+def _what_became_of_link(intent: Row, attempts: list[Row], times: Times) -> str:
+    if intent.state == "used":
+        return f"The link was used at {times(intent.closed_at)}."
+    if intent.state in ("revoked", "unreadable"):
+        return f"The link was ended at {times(intent.closed_at)}, so a new one must be asked for."
+    if intent.state in ("expired", "unsent"):
+        unsent = " before it could be mailed" if intent.state == "unsent" else ""
+        return f"The link expired at {times(intent.expires_at)}{unsent}, so a new one must be asked for."
+    if intent.expires_at <= times.now or not any(map(_may_be_a_copy, attempts)):
+        return ""
+    if intent.opened_at:
+        return f"The link was last opened at {times(intent.opened_at)}, and works until {times(intent.expires_at)}."
+    return f"The link works until {times(intent.expires_at)}. If the mail is not in the inbox, look in spam."
+
+
+def _earlier_link(tx: Tx, links: Sequence[Row], times: Times) -> str:
+    """Explains two mails whose links differ."""
+    if len(links) < 2 or links[1].purpose != links[0].purpose:
+        return ""
+    older = links[1]
+    sent = [attempt for attempt in load_history(tx, older).attempts if _may_be_a_copy(attempt)]
+    if not sent:
+        return ""
+    works = older.state == "superseded" and older.expires_at > tx.now
+    fate = f"works until {times(older.expires_at)}" if works else "no longer works"
+    return f"An earlier mail, from {times(sent[-1].started_at)}, has an older link that {fate}."
