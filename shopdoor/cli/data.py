@@ -1,0 +1,147 @@
+"""Commands that move the owner's data in, out and away."""
+
+import io
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from shopdoor.addresses import clean_address
+from shopdoor.cli.common import Command, confirm, home_path, yes_option
+from shopdoor.errors import Problem
+from shopdoor.home import DATABASE, KEY, SETTINGS, open_home
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command("import", cls=Command)
+@click.argument("file", type=_FILE)
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+@click.option("--email-column", "email", metavar="NAME", help="The column with the address.")
+@click.option("--id-column", "id", metavar="NAME", help="The column with the old system's id.")
+@click.option("--active-column", "active", metavar="NAME", help="The column that says who may sign in.")
+@click.option("--password-column", "password", metavar="NAME", help="The column with the password hash.")
+@click.option("--encoding", metavar="NAME", help="Such as cp1252, if the file's is detected wrongly.")
+def import_(file: Path, dry_run: bool, encoding: str | None, **columns: str | None) -> None:
+    """Take in customers from a CSV file. Sends no mail. Exits 1 if any row was left out."""
+    from shopdoor.operations.customer_file import Record, detect_encoding, read_records
+    from shopdoor.operations.importing import import_customers
+
+    if file.exists() and not file.is_file():
+        raise Problem(f"{file} is not a plain file. Save the customers as a CSV file first.")
+    encoding = encoding or detect_encoding(file)
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise Problem(f"There is no encoding named {encoding!r}.") from None
+    with (
+        closing(open_home(home_path())) as home,
+        file.open("rb") as raw,
+        click.progressbar(length=file.stat().st_size, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar,
+    ):
+
+        def with_progress(records: Iterator[Record]) -> Iterator[Record]:
+            for number, record in enumerate(records):
+                if number % 1000 == 0:
+                    bar.update(raw.tell() - bar.pos)
+                yield record
+            bar.update(raw.tell() - bar.pos)
+
+        def list_bad_row(line: int, fault: str) -> None:
+            click.echo(("" if bar.hidden else "\r\033[K") + f"line {line}: {fault}", err=True)
+
+        text = io.TextIOWrapper(raw, encoding, errors="replace", newline="")
+        records = read_records(text, {field: name for field, name in columns.items() if name})
+        totals = import_customers(home, with_progress(records), list_bad_row, dry_run=dry_run)
+    click.echo(
+        f"{'Would import' if dry_run else 'Imported'}: {totals.imported}\n"
+        f"  of them with no usable password (they get in through forgot-password): {totals.without_password}\n"
+        f"Already customers, left alone: {totals.already_here}\n"
+        f"Bad rows, left out: {totals.bad}"
+    )
+    sys.exit(bool(totals.bad))
+
+
+@click.command(cls=Command)
+@click.argument("email", required=False)
+@click.option("--audit", is_flag=True, help="Write the audit trail as CSV instead.")
+def export(email: str | None, audit: bool) -> None:
+    """Write all customers as CSV, or all that is held on EMAIL as JSON, to standard output."""
+    from shopdoor.operations import exporting
+
+    with closing(open_home(home_path())) as home:
+        if email:
+            click.echo(json.dumps(exporting.export_person(home, clean_address(email)), indent=2))
+            return
+        with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
+            (exporting.export_audit if audit else exporting.export_customers)(home, out)
+
+
+@click.command(cls=Command)
+@click.argument("email")
+@yes_option
+def erase(email: str, yes: bool) -> None:
+    """Remove one person's address from the database, and stop their queued mail."""
+    from shopdoor.operations import erasing
+    from shopdoor.operations.backups import SET_ASIDE
+
+    email = clean_address(email)
+    with closing(open_home(home_path())) as home:
+        confirm(yes, "This erases the account for good.")
+        scrubbed = erasing.erase(home, email, patience=15)
+    if scrubbed is None:
+        raise Problem("Nothing is held on that address.")
+    click.echo(
+        "Erased." if scrubbed else "Erased. Something is reading the database, so the sender will clear its WAL."
+    )
+    if any((home.path / SET_ASIDE).glob("*")):
+        click.echo(f"The older copies in {home.path / SET_ASIDE} are unchanged. Delete them once you can.")
+
+
+@click.command(cls=Command)
+@click.argument("file", type=_FILE)
+@yes_option
+def backup(file: Path, yes: bool) -> None:
+    """Write the database, settings and overrides to one verified file, while the shop runs."""
+    from shopdoor.operations.backups import back_up
+
+    if file.is_file():
+        confirm(yes, f"This replaces {file}.")
+    back_up(home_path(), file)
+    click.echo(f"Wrote and verified {file}.")
+
+
+@click.command(cls=Command)
+@click.argument("file", type=_FILE)
+@yes_option
+def restore(file: Path, yes: bool) -> None:
+    """Bring a backup into this home, or into an empty one. Ends every link, sign-in and queued mail."""
+    from shopdoor.operations import backups
+    from shopdoor.operations.setup import check_empty, write_deploy_files
+
+    path = home_path()
+    if (path / DATABASE).exists() or (path / SETTINGS).exists():
+        confirm(yes, f"This replaces the database, settings and overrides in {path}.")
+    elif not (path / "deploy").exists() and not (path / KEY).exists():
+        check_empty(path)
+    aside = backups.restore(path, file)
+    click.echo("Restored. Everyone must sign in again." + (f" What it replaced is in {aside}." if aside else ""))
+    if not (path / "deploy").exists():
+        with closing(open_home(path)) as home:
+            write_deploy_files(path, home.settings)
+
+
+@click.command(cls=Command)
+@click.option("--yes", is_flag=True, hidden=True, expose_value=False)
+def upgrade() -> None:
+    """Back up, then bring the database to this release's schema."""
+    from shopdoor.operations import backups
+
+    taken = backups.upgrade(home_path())
+    click.echo(f"Upgraded. The backup from before is {taken}." if taken else "The database is up to date.")
+
+
+COMMANDS = [import_, export, erase, backup, restore, upgrade]

@@ -1,0 +1,82 @@
+"""The demo: the pages, the sender and a real SMTP server, all on loopback, in a home of their own."""
+
+import logging
+import secrets
+import signal
+import socket
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+from flask import Flask
+from werkzeug.serving import make_server
+
+from shopdoor.accounts.admins import save_admin
+from shopdoor.cli.mailbox import Mailbox
+from shopdoor.home import open_home
+from shopdoor.operations.setup import create_home
+from shopdoor.sending.run import Run
+from shopdoor.sending.transports import transport_for
+from shopdoor.web import create_app
+
+ADMIN = "admin@example.com"
+WAIT = 30
+
+
+def _listen(preferred_port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", preferred_port))
+    except OSError:
+        return socket.create_server(("127.0.0.1", 0))
+
+
+def _serve(app: Flask, listener: socket.socket) -> None:
+    server = make_server("127.0.0.1", 0, app, threaded=True, fd=listener.fileno())
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
+def run_demo(keep_in: Path | None) -> None:
+    """The home is always new and the environment is ignored, so the mailbox can never serve a real shop."""
+    with ExitStack() as stack:
+        path = keep_in or Path(stack.enter_context(TemporaryDirectory(prefix="shopdoor-demo-")))
+        listeners = [stack.enter_context(_listen(port)) for port in (8000, 8025, 0)]
+        web_port, mailbox_port, smtp_port = (listener.getsockname()[1] for listener in listeners)
+        url = f"http://127.0.0.1:{web_port}"
+        settings = {
+            "base_url": url,
+            "shop_name": "Demo Shop",
+            "mail_from": "shop@example.com",
+            "smtp_host": "127.0.0.1",
+            "smtp_port": str(smtp_port),
+            "unknown_wait": str(WAIT),
+            "resend_cooldown": "10",
+            "client_limit": "1000",
+        }
+        create_home(path, settings)
+        home = stack.enter_context(closing(open_home(path, environ={})))
+        password = "-".join(secrets.token_hex(3) for _ in range(3))
+        save_admin(home, ADMIN, password)
+
+        mailbox = Mailbox(home, WAIT)
+        mailbox.receive_on(listeners[2])
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)  # its request lines would show links
+        _serve(create_app(home), listeners[0])
+        _serve(mailbox.page(), listeners[1])
+        run = Run(home, transport_for(home.settings), stay=10**9)
+        for stop_signal in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop_signal, lambda *_: run.stop())
+        click.echo(
+            "Shopdoor's demo is running. No mail leaves this machine. Ctrl-C stops it.\n\n"
+            f"  Sign up   {url}/signup\n"
+            f"  Mailbox   http://127.0.0.1:{mailbox_port}/\n"
+            f"  Admin     {url}/admin/\n"
+            f"            address {ADMIN}, password {password}\n\n"
+            'To see the point: press "Lose the next acknowledgement" in the mailbox, sign up,\n'
+            f"and watch {url}/admin/unknown\n"
+        )
+        run.run()
+        while not run.stopped:  # the lease lapsed, as when a laptop sleeps
+            run = Run(home, transport_for(home.settings), stay=10**9)
+            run.run()

@@ -1,0 +1,77 @@
+"""Commands that run the shop, or say how it is running."""
+
+import json
+import logging
+import signal
+import sys
+from contextlib import closing
+
+import click
+
+from shopdoor.cli.common import Command, given_home, home_path
+from shopdoor.home import open_home
+from shopdoor.logs import log_to_stderr
+
+
+@click.command(cls=Command)
+@click.option("--bind", default="127.0.0.1:8000", show_default=True, metavar="ADDR", help="HOST:PORT or unix:PATH.")
+@click.option("--workers", default=2, show_default=True, type=click.IntRange(1, 64), metavar="N")
+def serve(bind: str, workers: int) -> None:
+    """Serve the pages with gunicorn, for a proxy to sit in front of."""
+    from shopdoor.cli.server import Server
+    from shopdoor.web import create_app
+
+    Server(create_app(open_home(home_path())), bind, workers).run()
+
+
+@click.command(cls=Command)
+@click.option(
+    "--stay",
+    default=0.0,
+    type=click.FloatRange(0, 10**9),
+    metavar="SECONDS",
+    help="Watch for new mail this long.",
+)
+def send(stay: float) -> None:
+    """Submit the mail that is due, under one lease. Prints nothing when all is well."""
+    from shopdoor.sending.run import Run
+    from shopdoor.sending.transports import transport_for
+
+    log_to_stderr(logging.WARNING)
+    with closing(open_home(home_path())) as home:
+        run = Run(home, transport_for(home.settings), stay)
+        for stop_signal in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop_signal, lambda *_: run.stop())
+        run.run()
+
+
+@click.command(cls=Command)
+@click.option("--json", "as_json", is_flag=True, help="For scripts.")
+def status(as_json: bool) -> None:
+    """Show the counts and alerts. Exits 1 if there is an alert."""
+    from shopdoor.operations import alerts, reports
+
+    with closing(open_home(home_path())) as home, home.db.read() as tx:
+        flow = alerts.current_flow(tx, home.settings)
+        counts, raised = reports.counts(tx, flow), alerts.alerts(tx, home.settings, flow)
+    if as_json:
+        click.echo(json.dumps({**counts, "alerts": [alert._asdict() for alert in raised]}, indent=2))
+    else:
+        for name, count in counts.items():
+            click.echo(f"{name.replace('_', ' '):<18}{count:>10,}")
+        click.echo("\n" + ("\n".join(f"ALERT  {alert.message} {alert.remedy}" for alert in raised) or "No alerts."))
+    sys.exit(bool(raised))
+
+
+@click.command(cls=Command)
+def demo() -> None:
+    """Try Shopdoor on this machine, with a mailbox that can lose an acknowledgement.
+
+    It makes a home of its own and removes it afterwards. --home keeps it, in a folder that must be empty.
+    """
+    from shopdoor.cli.demo import run_demo
+
+    run_demo(home_path() if given_home() else None)
+
+
+COMMANDS = [serve, send, status, demo]

@@ -1,0 +1,136 @@
+"""Commands that set a shop up and check it."""
+
+import os
+import sys
+from contextlib import closing
+from functools import partial
+
+import click
+
+from shopdoor.addresses import clean_address
+from shopdoor.cli.common import Command, at_terminal, confirm, home_option, home_path, yes_option
+from shopdoor.errors import Problem
+from shopdoor.home import SETTINGS, open_home
+from shopdoor.settings_file import FIELDS, convert, from_environment
+
+_QUESTIONS = {
+    "base_url": "Address of the account pages (like https://shop.example.com/account)",
+    "shop_name": "Name of the shop",
+    "mail_from": "Address that mail comes from",
+    "transport": "How mail leaves: smtp, resend or postmark",
+    "smtp_host": "SMTP host",
+    "smtp_port": "SMTP port",
+    "smtp_user": "SMTP user (empty for none)",
+    "smtp_password": "SMTP password",
+    "api_key": "API key",
+}
+
+
+def _checked(name: str, text: str) -> str:
+    text = text if name == "smtp_password" else text.strip()
+    try:
+        if text:
+            convert(name, clean_address(text) if name == "mail_from" else text)
+    except Problem as problem:
+        raise click.UsageError(str(problem)) from None  # click then asks again
+    return text
+
+
+def _ask(texts: dict[str, str]) -> None:
+    for name, question in _QUESTIONS.items():
+        smtp = texts.get("transport", "smtp").lower() == "smtp"
+        skip = (name.startswith("smtp") and not smtp) or (name == "api_key" and smtp)
+        if name in texts or skip or (name == "smtp_password" and not texts.get("smtp_user")):
+            continue
+        texts[name] = click.prompt(
+            question,
+            default=str(FIELDS[name].default) if name in ("transport", "smtp_port", "smtp_user") else None,
+            show_default=name != "smtp_user",
+            hide_input=name in ("smtp_password", "api_key"),
+            value_proc=partial(_checked, name),
+        )
+
+
+@click.command(cls=Command)
+@click.option("--bind", default="127.0.0.1:8000", show_default=True, metavar="ADDR", help="Where Shopdoor will listen.")
+@click.option("--shop", default="127.0.0.1:3000", show_default=True, metavar="ADDR", help="Where the shop listens.")
+def init(bind: str, shop: str) -> None:
+    """Create a home. Asks at a terminal for what SHOPDOOR_* variables do not say."""
+    from shopdoor.operations.setup import check_empty, create_home
+
+    home = home_path()
+    check_empty(home)
+    texts = from_environment(os.environ)
+    if at_terminal():
+        _ask(texts)
+    create_home(home, texts, bind, shop)
+    click.echo(
+        f"Created {home}. Your settings are in {SETTINGS}.\n"
+        "Next: add an admin (shopdoor admin add EMAIL), install the files in its deploy folder,\n"
+        "and check it all (shopdoor doctor --send-to EMAIL)."
+    )
+
+
+@click.command(cls=Command)
+@click.option("--send-to", metavar="ADDRESS", help="Also send a test mail.")
+def doctor(send_to: str | None) -> None:
+    """Check the installation step by step. Exits 1 on a problem."""
+    from shopdoor.operations.doctor import examine
+
+    healthy = True
+    for finding in examine(home_path(), clean_address(send_to) if send_to else None):
+        click.echo(f"{'ok     ' if finding.ok else 'PROBLEM'}  {finding.text}")
+        healthy &= finding.ok
+    sys.exit(not healthy)
+
+
+@click.group()
+@home_option
+def admin() -> None:
+    """Add or remove the people who may open the admin pages."""
+
+
+@admin.command("add", cls=Command)
+@click.argument("email")
+@click.option("--password-stdin", is_flag=True, help="Read the password from the first line of standard input.")
+def add_admin(email: str, password_stdin: bool) -> None:
+    """Add an admin, or set a new password for one."""
+    from shopdoor.accounts.admins import save_admin
+
+    email = clean_address(email)
+    with closing(open_home(home_path())) as home:
+        if password_stdin:
+            password = sys.stdin.buffer.readline(4096).decode(errors="replace").rstrip("\r\n")
+        elif at_terminal():
+            password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
+        else:
+            raise Problem("There is no terminal to ask for a password at. Use --password-stdin.")
+        save_admin(home, email, password)
+    click.echo(f"Saved. Sign in at {home.settings.base_url}/admin/")
+
+
+@admin.command("remove", cls=Command)
+@click.argument("email")
+@yes_option
+def remove_admin(email: str, yes: bool) -> None:
+    """Remove an admin, and end their sign-ins."""
+    from shopdoor.accounts import admins
+
+    with closing(open_home(home_path())) as home:
+        confirm(yes, "This removes the admin.")
+        admins.remove_admin(home, clean_address(email))
+    click.echo("Removed.")
+
+
+@click.command("new-key", cls=Command)
+@yes_option
+def new_key(yes: bool) -> None:
+    """Replace a lost or exposed secret.key. Accounts and passwords stay."""
+    from shopdoor.operations.backups import replace_key
+
+    confirm(yes, "This ends every link, sign-in and queued mail.")
+    replace_key(home_path())
+    click.echo("The home has a new key.")
+
+
+COMMANDS = [init, doctor, admin, new_key]

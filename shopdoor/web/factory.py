@@ -1,0 +1,72 @@
+"""Building the Flask app for a home."""
+
+import logging
+from pathlib import Path
+
+from flask import Flask, Response, abort, request, send_from_directory
+from flask_wtf.csrf import generate_csrf
+from jinja2 import FileSystemLoader
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
+from werkzeug.security import safe_join
+
+from shopdoor.addresses import readable_address
+from shopdoor.errors import Problem
+from shopdoor.home import Home, open_home
+from shopdoor.logs import log_to_stderr
+from shopdoor.web import account, admin, faults, shop, visitor
+from shopdoor.web.cookies import FormSessions
+from shopdoor.web.gate import LARGEST_BODY, Gate
+
+_CACHE_SECONDS = 3600
+
+
+def create_app(home: Home | None = None) -> Flask:
+    home = home or open_home()
+    settings = home.settings
+    log_to_stderr(logging.INFO)
+    app = Flask("shopdoor", static_folder=None)
+    app.extensions["shopdoor"] = home
+    app.config.update(
+        SECRET_KEY=home.keys.forms,
+        MAX_CONTENT_LENGTH=LARGEST_BODY,
+        WTF_CSRF_TIME_LIMIT=None,  # a form left open overnight still works
+        WTF_I18N_ENABLED=False,
+    )
+    app.session_interface = FormSessions(home)
+    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.loader = FileSystemLoader(home.search_path("templates"), encoding="utf-8-sig")
+    app.jinja_env.globals.update(shop=settings.shop, base=settings.prefix, csrf_token=generate_csrf)
+    app.jinja_env.filters["readable"] = readable_address
+    for views in (visitor, account, shop, admin, faults):
+        app.register_blueprint(views.pages)
+
+    @app.before_request
+    def refuse_large_body() -> None:
+        if request.method == "POST" and (request.content_length or 0) > LARGEST_BODY and request.blueprint != "shop":
+            abort(413)
+
+    @app.get("/static/<path:name>")
+    def static(name: str) -> Response:
+        for folder in home.search_path("static"):
+            if (file := safe_join(str(folder), name)) and len(name) < 200 and Path(file).is_file():
+                return send_from_directory(folder, name, max_age=_CACHE_SECONDS)
+        raise NotFound
+
+    @app.get("/static/accent.css")
+    def accent() -> Response:
+        css = ":root{{--accent:{accent};--on-accent:{on_accent}}}".format_map(settings.shop)
+        return Response(css, headers={"Cache-Control": f"max-age={_CACHE_SECONDS}"}, mimetype="text/css")
+
+    app.wsgi_app = Gate(app.wsgi_app, settings)  # type: ignore[method-assign]
+    return app
+
+
+def mount(shop_app: Flask, home: Path | str | None = None) -> None:
+    """Serve Shopdoor from a Flask shop under BASE_URL's path, and let its views call current_customer()."""
+    opened = open_home(home)
+    if not opened.settings.prefix:
+        raise Problem("To mount Shopdoor, SHOPDOOR_BASE_URL needs a path, such as /account.")
+    shop_app.extensions["shopdoor"] = opened
+    mounts = {opened.settings.prefix: create_app(opened)}
+    shop_app.wsgi_app = DispatcherMiddleware(shop_app.wsgi_app, mounts)  # type: ignore[method-assign, arg-type]

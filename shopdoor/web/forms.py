@@ -1,0 +1,66 @@
+"""The forms, and their errors in a visitor's words."""
+
+from typing import Any
+
+from flask_wtf import FlaskForm
+from wtforms import Field, StringField, ValidationError
+
+from shopdoor.addresses import clean_address
+from shopdoor.errors import Problem
+
+STALE = "This page was open too long, or cookies are off. Check the form and send it again."
+
+
+class Form(FlaskForm):  # type: ignore[misc]
+    """On its own, a button with a CSRF token."""
+
+    def problems(self) -> dict[str, str]:
+        return {name: STALE if name == "csrf_token" else errors[0] for name, errors in self.errors.items()}
+
+    def reject(self, field: str, message: str) -> None:
+        self[field].errors = [message]
+
+
+class TextField(StringField):
+    @property
+    def text(self) -> str:
+        return self.data or ""
+
+
+class AddressField(TextField):
+    """`text` stays as typed, to be shown again; `address` is the clean form."""
+
+    address = ""
+
+    def pre_validate(self, form: Any) -> None:
+        try:
+            self.address = clean_address(self.text)
+        except Problem as problem:
+            raise ValidationError(str(problem)) from None
+
+
+def _given(form: Form, field: Field) -> None:
+    if not field.data:
+        raise ValidationError("Enter your password.")
+
+
+class AddressForm(Form):
+    email = AddressField()
+
+
+class PasswordForm(Form):
+    password = TextField(validators=[_given])
+
+
+class SignInForm(AddressForm, PasswordForm):
+    pass
+
+
+class NewPasswordForm(Form):
+    """The view applies the rules, once the post has been counted against the client's limit."""
+
+    password = TextField()
+
+
+class ChangePasswordForm(NewPasswordForm):
+    current_password = TextField(validators=[_given])
