@@ -1,0 +1,240 @@
+import html
+import os
+import re
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from shopdoor.accounts import admins, requests
+from shopdoor.clock import system_clock
+from shopdoor.home import open_home
+from shopdoor.operations import alerts, reports
+from shopdoor.operations.setup import create_home
+from shopdoor.sending.run import Run
+from shopdoor.sending.transports import transport_for
+from shopdoor.web import create_app
+
+ROOT = Path(__file__).resolve().parents[2]
+PASSWORD = "plum orbit lantern 47"
+OTHER_PASSWORD = "gravel-violin-harbour-9"
+ADMIN = "admin@example.com"
+BASICS = {
+    "base_url": "https://shop.example.com",
+    "shop_name": "Corner Shop",
+    "mail_from": "shop@example.com",
+    "smtp_host": "127.0.0.1",
+    "time_zone": "UTC",
+}
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(name):
+    """The path of a system program, or a skip that says which is missing."""
+    return shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin:/sbin") or pytest.skip(f"{name} is not installed")
+
+
+def text_of(response):
+    page = response if isinstance(response, str) else response.text
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.partition("<body")[2])).split())
+
+
+def environment(**settings):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("SHOPDOOR_")}
+    return clean | {"PYTHONPATH": str(ROOT)} | {f"SHOPDOOR_{k.upper()}": str(v) for k, v in settings.items()}
+
+
+def cli(*args, stdin="", **settings):
+    command = [sys.executable, "-m", "shopdoor", *map(str, args)]
+    return subprocess.run(
+        command, input=stdin, env=environment(**settings), capture_output=True, text=True, timeout=120
+    )
+
+
+@contextmanager
+def running(command, **options):
+    process = subprocess.Popen(list(map(str, command)), **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+class Visitor:
+    """A browser without JavaScript, on Flask's test client."""
+
+    def __init__(self, shop, address="203.0.113.9"):
+        self.settings = shop.home.settings
+        self.client = shop.app.test_client()
+        self.client.environ_base["REMOTE_ADDR"] = address
+
+    def open(self, path, **options):
+        path = path.removeprefix(self.settings.base_url)
+        return self.client.open(self.settings.prefix + path, base_url=self.settings.origin, **options)
+
+    def csrf(self, path="/check"):
+        page = self.open("/admin/login" if path.startswith("/admin") else "/signup")
+        return re.search(r'name="csrf_token" value="([^"]+)"', page.text)[1]
+
+    def post(self, path, headers=None, **fields):
+        return self.open(path, method="POST", data={"csrf_token": self.csrf(path), **fields}, headers=headers)
+
+    def follow(self, response):
+        assert response.status_code == 302, text_of(response)
+        return self.open(response.location.removeprefix(self.settings.prefix))
+
+    def sign_in(self, email, password=PASSWORD, **fields):
+        return self.post("/login", email=email, password=password, **fields)
+
+    def use(self, mail, password=PASSWORD):
+        return self.post("/link", t=mail.token, password=password)
+
+    @property
+    def email(self):
+        """Who the shop would be told is signed in."""
+        return self.open("/session").json.get("email")
+
+
+class Shop:
+    """A real home. Its clock is the system's plus an offset, so child processes agree until it is moved."""
+
+    def __init__(self, path, server=None, **settings):
+        self.path, self.server, self.offset = Path(path), server, 0
+        self._processes, self.home = [], None
+        texts = BASICS | {"smtp_port": server.port if server else free_port()} | settings
+        create_home(self.path, {name: str(value) for name, value in texts.items()})
+        self._overrides = {}
+        self.configure()
+
+    def configure(self, **settings):
+        """Open the home again, with these settings in place of the file's."""
+        self._overrides |= settings
+        if self.home:
+            self.home.close()
+        self.home = open_home(self.path, clock=self.now, environ=environment(**self._overrides))
+        self.__dict__.pop("app", None)
+
+    @cached_property
+    def app(self):
+        return create_app(self.home)
+
+    def now(self):
+        return system_clock() + self.offset
+
+    def skip(self, seconds):
+        self.offset += int(seconds * 1000)
+
+    def visitor(self, address="203.0.113.9"):
+        return Visitor(self, address)
+
+    def admin(self):
+        admins.save_admin(self.home, ADMIN, PASSWORD)
+        visitor = self.visitor()
+        assert visitor.post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 302
+        return visitor
+
+    def ask(self, email, signup=True):
+        requests.request_link(self.home, email, f"client {email} {self.now()}", signup=signup)
+
+    def customer(self, email):
+        """Sign up and confirm; return the signed-in visitor."""
+        visitor = self.visitor()
+        self.ask(email)
+        self.send()
+        assert visitor.use(self.server.to(email)[-1]).status_code == 302
+        return visitor
+
+    def send(self, stay=0):
+        Run(self.home, transport_for(self.home.settings), stay).run()
+
+    def cli(self, *args, stdin="", **settings):
+        return cli(*args, "--home", self.path, stdin=stdin, **self._overrides | settings)
+
+    def start(self, *args, output=subprocess.PIPE, **settings):
+        process = subprocess.Popen(
+            [sys.executable, *map(str, args)],
+            env=environment(home=self.path, **self._overrides | settings),
+            cwd=ROOT,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self._processes.append(process)
+        return process
+
+    def start_sender(self, *args, **settings):
+        return self.start("sender.py", *args, **settings)
+
+    def serve(self, port, *args, **options):
+        process = self.start("-m", "shopdoor", "serve", "--bind", f"127.0.0.1:{port}", *args, **options)
+        wait_for(lambda: is_listening(port))
+        return process
+
+    def sql(self, statement, *values):
+        with closing(sqlite3.connect(self.home.db.path, timeout=20, isolation_level=None)) as connection:
+            return connection.execute(statement, values).fetchall()
+
+    def column(self, statement, *values):
+        return [row[0] for row in self.sql(statement, *values)]
+
+    @property
+    def outcomes(self):
+        return self.column("SELECT outcome FROM attempts ORDER BY id")
+
+    @property
+    def resolutions(self):
+        return self.column("SELECT kind FROM resolutions ORDER BY attempt_id, at")
+
+    @property
+    def events(self):
+        return self.column("SELECT event FROM audit ORDER BY id")
+
+    @property
+    def counts(self):
+        with self.home.db.read() as tx:
+            return reports.counts(tx, alerts.current_flow(tx, self.home.settings))
+
+    @property
+    def alerts(self):
+        with self.home.db.read() as tx:
+            return [alert.name for alert in alerts.alerts(tx, self.home.settings)]
+
+    def files_holding(self, *needles):
+        """A byte search of the home, by another process: closing the database here would drop SQLite's locks."""
+        search = ["grep", "-rlaiFf-", self.path]
+        return subprocess.run(search, input="\n".join(needles), capture_output=True, text=True).stdout.split()
+
+    def close(self):
+        for process in self._processes:
+            process.terminate() if "serve" in process.args else process.kill()
+            process.wait()
+        self.home.close()

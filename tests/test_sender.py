@@ -1,0 +1,293 @@
+"""A run: its lease, its connections, back-off, caps and alerts."""
+
+import json
+import sqlite3
+import time
+
+import pytest
+
+from shopdoor.outbox import leases
+from tests.support.mail_server import MailServer
+from tests.support.shop import free_port, wait_for
+
+ANN = "ann@example.com"
+
+
+def sign_up(shop, count):
+    for number in range(count):
+        shop.ask(f"c{number}@example.com")
+
+
+def test_a_healthy_run_takes_one_lease_and_prints_nothing(shop, server):
+    sign_up(shop, 40)
+    sender = shop.start_sender()
+    assert (sender.communicate()[0], sender.returncode) == ("", 0)
+    assert len({mail.to for mail in server.mails}) == len(server.mails) == 40
+    assert shop.column("SELECT state FROM leases") == ["released"]
+
+
+def test_connections_follow_the_backlog(shop, server):
+    shop.send()
+    assert server.connections == 0
+    shop.ask(ANN)
+    shop.send()
+    shop.ask(ANN)
+    shop.send()
+    assert server.connections == 1, "a double click opens none"
+    server.fate = lambda: 0.2
+    sign_up(shop, 40)
+    shop.send()
+    assert server.connections == 1 + 12
+
+
+def test_a_server_that_refuses_more_connections_gets_fewer(make_shop, cleanup):
+    server = cleanup(MailServer(most_connections=2))
+    server.fate = lambda: 0.02
+    shop = make_shop(server=server)
+    sign_up(shop, 30)
+    shop.send()
+    assert (shop.outcomes, shop.alerts) == (["accepted"] * 30, [])
+    assert server.connections < 30
+
+
+def test_resets_go_first(shop, server):
+    shop.configure(connections=1)
+    shop.customer(ANN)
+    sign_up(shop, 10)
+    shop.ask(ANN, signup=False)
+    shop.send()
+    assert server.mails[1].to == ANN
+
+
+def test_an_outage_adds_no_attempts_raises_an_alert_and_loses_nothing(shop, server):
+    shop.ask(ANN)
+    down = shop.cli("send", smtp_port=free_port())
+    assert "transport_unavailable reason=refused" in down.stderr
+    status = shop.cli("status", "--json")
+    assert status.returncode == 1
+    assert [alert["name"] for alert in json.loads(status.stdout)["alerts"]] == ["transport_failing"]
+    assert (shop.outcomes, shop.visitor().open("/health").status_code) == ([], 503)
+    shop.send()
+    assert (len(server.mails), shop.cli("status").returncode) == (1, 0)
+    assert shop.visitor().open("/health").text == "ok\n"
+
+
+def test_a_temporary_refusal_backs_off_until_the_link_expires(shop, server):
+    server.refusals[ANN] = "450 4.2.0 Greylisted"
+    shop.ask(ANN)
+    shop.send()
+    for tries, wait in enumerate([15, 30, 60, 120, 240, 480, 900, 900], 1):
+        shop.skip(wait - 3)
+        shop.send()
+        assert len(shop.outcomes) == tries
+        shop.skip(3)
+        shop.send()
+    shop.skip(86400)
+    shop.send()
+    assert (shop.outcomes, shop.alerts) == (["not_sent"] * 9, ["expired_unsent"])
+    shop.skip(3601)
+    shop.send()
+    assert shop.alerts == []
+
+
+def test_a_refused_recipient_ends_that_mail_alone(shop, server):
+    shop.configure(connections=1)
+    server.refusals[ANN] = f"550 5.1.1 <{ANN}>: no such user"
+    shop.ask(ANN)
+    sign_up(shop, 1)
+    for _ in range(2):
+        shop.send()
+        shop.skip(90000)
+    assert (shop.outcomes, shop.alerts) == (["not_sent", "accepted"], ["no_run"])
+    assert shop.files_holding("no such user") == []
+
+
+@pytest.mark.parametrize(
+    ("refused", "reply"),
+    [("shop@example.com", "553 5.7.1 Sender not yours"), (ANN, "554 5.7.1 Relay access denied")],
+)
+def test_a_refusal_that_faults_the_shop_keeps_the_mail(shop, server, refused, reply):
+    server.refusals[refused] = reply
+    shop.ask(ANN)
+    shop.send()
+    assert (shop.outcomes, shop.alerts) == (["not_sent"], ["transport_failing"])
+    server.refusals.clear()
+    shop.send()
+    assert (len(server.mails), shop.alerts) == (1, [])
+
+
+def test_a_refused_sender_does_not_try_the_whole_queue(shop, server):
+    server.refusals["shop@example.com"] = "550 5.7.1 Not verified"
+    sign_up(shop, 50)
+    shop.send()
+    assert 1 <= len(shop.outcomes) <= 12
+
+
+def test_a_server_that_defers_everything_raises_an_alert(shop, server):
+    server.fate = lambda: "451 4.3.0 Local error"
+    sign_up(shop, 3)
+    shop.send()
+    assert shop.alerts == []
+    shop.skip(301)
+    shop.send()
+    assert shop.alerts == ["transport_failing"]
+
+
+def test_an_unreadable_payload_closes_its_intent_and_holds_up_nothing(shop, server):
+    sign_up(shop, 4)
+    shop.sql("UPDATE payloads SET sealed = x'00' WHERE intent_id = 1")
+    shop.sql("UPDATE payloads SET sealed = (SELECT sealed FROM payloads WHERE intent_id = 4) WHERE intent_id = 2")
+    shop.send()
+    assert shop.column("SELECT state FROM intents") == ["unreadable", "unreadable", "active", "active"]
+    assert sorted(mail.to for mail in server.mails) == ["c2@example.com", "c3@example.com"]
+
+
+def test_a_broken_template_keeps_its_mail_and_holds_up_no_other(shop, server):
+    shop.customer(ANN)
+    (shop.path / "templates/mail").mkdir()
+    (shop.path / "templates/mail/reset.txt").write_text("I forgot to put it in")
+    shop.ask(ANN)
+    sign_up(shop, 1)
+    shop.send()
+    assert (len(server.mails), shop.alerts) == (2, ["template_broken"])
+    (shop.path / "templates/mail/reset.txt").write_text("Here:\n\n{{ link }}\n\n.\n.dots stay")
+    shop.send()
+    assert server.mails[2].text == f"Here:\n\n{server.mails[2].link}\n\n.\n.dots stay\n"
+    assert shop.alerts == []
+
+
+def test_asking_again_is_absorbed_or_gets_the_same_link_in_a_new_mail(shop, server):
+    shop.ask(ANN)
+    shop.send()
+    shop.skip(50)
+    shop.ask(ANN)
+    shop.skip(50)
+    shop.send()
+    assert len(server.mails) == 1
+    shop.ask(ANN)
+    shop.send()
+    first, second = server.mails
+    assert first.link == second.link
+    assert first.id != second.id
+
+
+def test_an_account_gets_three_mails_an_hour_and_six_a_day_unconfirmed(shop, server):
+    shop.configure(verify_lifetime=3 * 86400)
+    for sent_by_then in (3, 6, 6):
+        for _ in range(5):
+            shop.ask(ANN)
+            shop.send()
+            shop.skip(61)
+        assert len(server.mails) == sent_by_then
+        shop.skip(3600)
+    shop.send()
+    assert shop.alerts == []
+    shop.skip(86400 - 3 * 3600)
+    shop.send()
+    assert len(server.mails) == 7, "the last request waited its turn"
+
+
+def test_the_signup_cap_holds_back_signups_alone(shop, server):
+    shop.configure(signup_mails_per_hour=5)
+    shop.customer(ANN)
+    server.script.extend(["451 later", "drop"])
+    sign_up(shop, 20)
+    shop.send()
+    assert len(server.mails) == 5
+    shop.ask(ANN, signup=False)
+    shop.skip(301)
+    shop.send()
+    assert len(server.mails) == 7, "the reset and the resubmission"
+    assert shop.alerts == ["signup_cap"]
+    assert "A bot may be signing up strangers" in shop.admin().open("/admin/").text
+    shop.skip(3600)
+    shop.send()
+    assert len(server.mails) == 12
+
+
+def test_sigterm_finishes_what_is_in_flight_and_claims_no_more(shop, server):
+    server.script.append("hang")
+    sign_up(shop, 3)
+    sender = shop.start_sender("--stay", 60, connections=1)
+    wait_for(lambda: server.mails)
+    sender.terminate()
+    time.sleep(0.3)
+    server.release()
+    assert sender.wait(20) == 0
+    assert (shop.outcomes, shop.column("SELECT state FROM leases")) == (["accepted"], ["released"])
+
+
+def test_a_run_held_by_a_slow_answer_renews_its_lease_and_keeps_working(shop, server):
+    server.script.append("hang")
+    shop.ask(ANN)
+    sender = shop.start_sender("--stay", 1, lease_seconds=3)
+    wait_for(lambda: server.mails)
+    time.sleep(3.5)
+    sign_up(shop, 1)
+    wait_for(lambda: shop.outcomes == ["submitting", "accepted"])
+    server.release()
+    assert sender.wait(20) == 0
+    assert shop.outcomes == ["accepted", "accepted"]
+
+
+def test_a_run_that_finds_three_live_leases_exits_quietly(shop, server):
+    shop.ask(ANN)
+    with shop.home.db.write() as tx:
+        for _ in range(3):
+            leases.take(tx, 30_000, 0)
+    result = shop.cli("send")
+    assert (result.returncode, result.stdout + result.stderr, server.mails) == (0, "", [])
+    shop.skip(31)
+    shop.send()
+    assert (len(server.mails), shop.alerts) == (1, ["leases_recovered"])
+
+
+def test_an_acknowledgement_outlasts_a_locked_database(shop, server, monkeypatch):
+    monkeypatch.setattr("shopdoor.database.LOCK_TIMEOUT", 0.1)
+    shop.configure()
+    blocker = sqlite3.connect(shop.home.db.path, isolation_level=None, check_same_thread=False)
+
+    def lock_for_a_second():
+        blocker.execute("BEGIN IMMEDIATE")
+        server._loop.call_later(1, blocker.close)
+        return 0
+
+    server.fate = lock_for_a_second
+    shop.ask(ANN)
+    shop.send()
+    assert shop.outcomes == ["accepted"]
+
+
+def test_alerts_for_a_stopped_sender_and_old_mail_clear_by_themselves(shop):
+    assert shop.alerts == ["no_run"]
+    shop.send()
+    shop.ask(ANN)
+    assert shop.alerts == []
+    shop.skip(301)
+    assert shop.alerts == ["no_run", "mail_overdue"]
+    shop.send()
+    assert shop.alerts == []
+
+
+def test_a_queue_that_keeps_growing_raises_an_alert(shop, server):
+    server.fate = lambda: "drop"
+    shop.configure(unknown_wait=3000)
+    for number in range(6):
+        assert "backlog_growing" not in shop.alerts
+        shop.ask(f"c{number}@example.com")
+        shop.skip(60)
+        shop.send()
+    assert shop.alerts == ["backlog_growing"]
+    shop.send()
+    assert shop.alerts == []
+
+
+def test_held_unknowns_raise_an_alert_only_when_there_are_several(shop, server):
+    shop.configure(unknown_policy="hold")
+    server.fate = lambda: "drop"
+    for count, expected in [(2, []), (3, ["unknown_unsettled"])]:
+        sign_up(shop, count) if count == 2 else shop.ask(ANN)
+        shop.send()
+        shop.skip(601)
+        shop.send()
+        assert shop.alerts == expected
