@@ -1,5 +1,6 @@
 """The rules for a new password, and checking a typed one without showing what it was checked against."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -30,10 +31,9 @@ def check_new_password(password: str, settings: Settings, email: str) -> None:
 
     name = settings.shop_name
     context = [email, *email.split("@"), name, name.replace(" ", ""), *name.split()]
-    # zxcvbn reads at most 72 characters, and slowly. A very strong start or end settles it sooner.
-    if len(password) > 32 and any(zxcvbn(end, [*context])["score"] == 4 for end in (password[:32], password[-32:])):
-        return
-    verdict = zxcvbn(password[:72], [*context])
+    # zxcvbn reads at most 72 characters. Long repeats are shortened first, so that they hide nothing after them.
+    judged = re.sub(r"(.+?)\1{3,}", r"\1\1\1", password) if len(password) > 72 else password
+    verdict = zxcvbn(judged[:72], [*context])
     if verdict["score"] < 3:
         reason = verdict["feedback"]["warning"] or "Try three or four unrelated words."
         raise Problem(f"Choose a password that is harder to guess. {reason}")

@@ -1,0 +1,153 @@
+"""My account, and the rules for passwords."""
+
+import secrets
+import unicodedata
+
+import pytest
+
+from shopdoor.accounts import links, passwords
+from tests.support.shop import OTHER_PASSWORD, PASSWORD, text_of
+
+ANN, NEW = "ann@example.com", "new@example.org"
+
+
+@pytest.fixture
+def ann(shop):
+    return shop.customer(ANN)
+
+
+@pytest.mark.parametrize(
+    ("password", "words"),
+    [
+        ("", "at least 10 characters"),
+        ("xk3$ q9Z!", "at least 10 characters"),
+        (secrets.token_hex(129), "at most 256"),
+        ("password123", "common password"),
+        ("Corner Shop1", "harder to guess"),
+        ("ann@example.com", "harder to guess"),
+        ("a" * 200, "Repeats"),
+        ("password1" * 20, "harder to guess"),
+        ("letmein123" * 25, "harder to guess"),
+    ],
+    ids=range(9),
+)
+def test_a_poor_password_is_refused_with_a_reason_and_the_link_survives(shop, server, password, words):
+    shop.ask(ANN)
+    shop.send()
+    assert words in text_of(shop.visitor().use(server.mails[0], password))
+    assert shop.visitor().use(server.mails[0]).status_code == 302
+
+
+@pytest.mark.parametrize(
+    "password",
+    [secrets.token_hex(128), " spaces stay put 731 ", "naïve Ünïcode 密码 🗝 x", "nul\0inside 9Qz!x"],
+    ids=range(4),
+)
+def test_a_password_is_never_cut_or_changed(shop, server, password):
+    shop.ask(ANN)
+    shop.send()
+    visitor = shop.visitor()
+    visitor.use(server.mails[0], password)
+    assert visitor.sign_in(ANN, password[:-1]).status_code == 200
+    assert visitor.sign_in(ANN, unicodedata.normalize("NFD", password)).status_code == 302
+
+
+def test_the_minimum_length_is_a_setting(shop, server):
+    shop.configure(password_min_length=30)
+    shop.ask(ANN)
+    shop.send()
+    assert "at least 30 characters" in text_of(shop.visitor().use(server.mails[0]))
+
+
+def test_change_password(shop, server, ann):
+    phone = shop.visitor()
+    phone.sign_in(ANN)
+    shop.ask(ANN)
+    shop.send()
+    wrong = ann.post("/change-password", current_password="wrong", password=OTHER_PASSWORD)
+    assert "not your current password" in text_of(wrong)
+    ann.post("/change-password", current_password=PASSWORD, password=OTHER_PASSWORD)
+    assert (ann.email, phone.email, phone.open(server.mails[1].link).status_code) == (ANN, None, 410)
+    assert phone.sign_in(ANN, OTHER_PASSWORD).status_code == 302
+    shop.send()
+    assert "password was changed" in server.mails[2].text
+
+
+def test_a_sign_in_that_races_a_reset_loses(shop, server, ann, monkeypatch):
+    shop.ask(ANN)
+    shop.send()
+    verify = passwords.verify
+
+    def reset_meanwhile(*args):
+        links.use_for_password(shop.home, server.mails[1].token, passwords.hash_password(OTHER_PASSWORD))
+        return verify(*args)
+
+    monkeypatch.setattr(passwords, "verify", reset_meanwhile)
+    assert shop.visitor().sign_in(ANN).status_code == 200
+
+
+def test_change_address(shop, server, ann):
+    customer_id = ann.open("/session").json["id"]
+    shop.ask(ANN)
+    shop.ask(NEW)
+    shop.send()
+    reset, squatters_link = server.to(ANN)[1], server.to(NEW)[0]
+    assert ann.post("/change-address", email=NEW, password="wrong").status_code == 200
+    assert NEW in text_of(ann.follow(ann.post("/change-address", email=NEW, password=PASSWORD)))
+    shop.send()
+    elsewhere = shop.visitor()
+    elsewhere.open(server.to(NEW)[1].link)
+    assert ann.email == ANN
+    assert elsewhere.use(server.to(NEW)[1], OTHER_PASSWORD).status_code == 302
+    assert (ann.email, ann.open("/session").json["id"], elsewhere.email) == (NEW, customer_id, None)
+    assert [elsewhere.open(mail.link).status_code for mail in (reset, squatters_link)] == [410, 410]
+    assert elsewhere.sign_in(NEW).status_code == 302
+    shop.send()
+    assert "address was changed" in server.to(ANN)[-1].message["Subject"]
+    assert shop.files_holding(ANN) == []
+
+
+def test_a_taken_address_gets_the_same_answer_and_no_mail(shop, server, ann):
+    def answer():
+        response = ann.post("/change-address", email=NEW, password=PASSWORD)
+        return response.status, list(response.headers), text_of(ann.follow(response))
+
+    free = answer()
+    shop.send()
+    link = server.to(NEW)[0]
+    shop.customer(NEW)
+    assert "not available" in text_of(shop.visitor().use(link))
+    ann.post("/change-password", current_password=PASSWORD, password=PASSWORD)
+    ann.open("/")
+    assert answer() == free
+    shop.send()
+    assert len(server.to(NEW)) == 2
+
+
+def test_correcting_a_new_address_ends_the_link_to_the_mistyped_one(shop, server, ann):
+    for address in ("typo@example.org", NEW):
+        ann.post("/change-address", email=address, password=PASSWORD)
+        shop.send()
+    assert [shop.visitor().use(mail).status_code for mail in server.mails[1:]] == [410, 302]
+    assert ann.email == NEW
+
+
+def test_sign_out_here_or_everywhere(shop, ann):
+    phone, tablet = shop.visitor(), shop.visitor()
+    phone.sign_in(ANN)
+    tablet.sign_in(ANN)
+    copied = tablet.client.get_cookie("__Host-shopdoor", "shop.example.com").value
+    tablet.open("/logout")
+    assert tablet.email == ANN
+    tablet.post("/logout")
+    tablet.client.set_cookie("__Host-shopdoor", copied, domain="shop.example.com")
+    assert (tablet.email, phone.email) == (None, ANN)
+    ann.post("/logout-everywhere")
+    assert (ann.email, phone.email) == (None, None)
+
+
+def test_a_sign_in_lasts_thirty_days(shop, ann):
+    shop.skip(30 * 86400 - 60)
+    assert ann.email == ANN
+    shop.skip(60)
+    assert ann.email is None
