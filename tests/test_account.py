@@ -40,8 +40,14 @@ def test_a_poor_password_is_refused_with_a_reason_and_the_link_survives(shop, se
 
 @pytest.mark.parametrize(
     "password",
-    [secrets.token_hex(128), " spaces stay put 731 ", "naïve Ünïcode 密码 🗝 x", "nul\0inside 9Qz!x"],
-    ids=range(4),
+    [
+        secrets.token_hex(128),
+        " spaces stay put 731 ",
+        "naïve Ünïcode 密码 🗝 x",
+        "nul\0inside 9Qz!x",
+        "4@8(x{[<3691!|70$5+%2" * 9,
+    ],
+    ids=range(5),
 )
 def test_a_password_is_never_cut_or_changed(shop, server, password):
     shop.ask(ANN)

@@ -285,7 +285,8 @@ def test_a_locked_or_full_database_gives_503_and_a_logged_cause(shop, monkeypatc
         else:
             other.execute("VACUUM")
             other.execute(
-                "CREATE TRIGGER big AFTER INSERT ON limits BEGIN INSERT INTO erasures VALUES (hex(randomblob(9999))); END"
+                """CREATE TRIGGER big AFTER INSERT ON limits
+                   BEGIN INSERT INTO erasures VALUES (hex(randomblob(9999))); END"""
             )
             event.listen(shop.home.db._engine, "connect", lambda opened, _: opened.execute("PRAGMA max_page_count = 1"))
         for page in (visitor.sign_in(ANN), visitor.post("/signup", email="bob@example.com")):
@@ -327,8 +328,9 @@ def test_no_password_is_hashed_inside_a_write_transaction(shop, server, monkeypa
 
     hashed = []
     for name in ("hash", "verify"):
+        method = getattr(PasswordHasher, name)
 
-        def spy(*args, original=getattr(PasswordHasher, name)):
+        def spy(*args, original=method):
             with closing(sqlite3.connect(shop.home.db.path, timeout=0)) as other:
                 hashed.append(other.execute("BEGIN IMMEDIATE"))
             return original(*args)

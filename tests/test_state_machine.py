@@ -204,11 +204,13 @@ class Outbox(RuleBasedStateMachine):
     def no_mail_is_forgotten_and_the_caps_hold(self):
         assert not self.rows(
             """SELECT * FROM intents WHERE state = 'active' AND lane < 3 AND due_at IS NULL AND NOT EXISTS
-                   (SELECT 1 FROM attempts WHERE intent_id = intents.id AND (outcome <> 'not_sent' OR reason = 'recipient'))"""
+                   (SELECT 1 FROM attempts WHERE intent_id = intents.id
+                                             AND (outcome <> 'not_sent' OR reason = 'recipient'))"""
         )
         assert all(mail.recipient in ADDRESSES for mail in self.inbox)
         assert not self.rows(
-            """SELECT account_id FROM (SELECT account_id, min(started_at) AS at FROM attempts JOIN intents ON intents.id = intent_id
+            """SELECT account_id FROM (SELECT account_id, min(started_at) AS at
+                                       FROM attempts JOIN intents ON intents.id = intent_id
                                        WHERE outcome <> 'not_sent' AND token_hash NOT NULL AND account_id
                                        GROUP BY intent_id, mail)
                WHERE at > :now - 3500000 GROUP BY account_id HAVING count(*) > 3"""

@@ -31,12 +31,18 @@ def check_new_password(password: str, settings: Settings, email: str) -> None:
 
     name = settings.shop_name
     context = [email, *email.split("@"), name, name.replace(" ", ""), *name.split()]
-    # zxcvbn reads at most 72 characters. Long repeats are shortened first, so that they hide nothing after them.
-    judged = re.sub(r"(.+?)\1{3,}", r"\1\1\1", password) if len(password) > 72 else password
-    verdict = zxcvbn(judged[:72], [*context])
+    verdict = zxcvbn(_part_to_judge(password), [*context])
     if verdict["score"] < 3:
         reason = verdict["feedback"]["warning"] or "Try three or four unrelated words."
         raise Problem(f"Choose a password that is harder to guess. {reason}")
+
+
+def _part_to_judge(password: str) -> str:
+    """zxcvbn refuses over 72 characters, and takes seconds on that many if they include many look-alike symbols."""
+    most = 30 if len(set(password) & set("4@({[<691!|7$5+")) > 9 else 72
+    if len(password) > most:
+        password = re.sub(r"(.+?)\1{3,}", r"\1\1\1", password)  # so that a long repeat hides nothing after it
+    return password[:most]
 
 
 def imported_costs(tx: Tx) -> list[hashes.Cost]:

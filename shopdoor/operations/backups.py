@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from shopdoor import audit
 from shopdoor.accounts import customers
 from shopdoor.clock import local, system_clock
-from shopdoor.database import Database, DatabaseProblem, Tx
+from shopdoor.database import SCHEMA_VERSION, Database, DatabaseProblem, Tx
 from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, KEY, OVERRIDES, SETTINGS, check_owner, lock_home, open_database, write_key
 from shopdoor.operations import upgrading
@@ -54,6 +54,8 @@ def restore(home: Path, backup: Path) -> Path | None:
             stack.enter_context(lock_home(home, fcntl.LOCK_EX))
         staged = Path(stack.enter_context(TemporaryDirectory(prefix=".restore-", dir=home if home.exists() else None)))
         _unpack(backup, staged)
+        for folder in OVERRIDES:
+            (staged / folder).mkdir(0o700, exist_ok=True)
         with closing(Database(staged / DATABASE, system_clock)) as db:
             upgrading.migrate(db)
             _catch_up(db, home)
@@ -88,15 +90,15 @@ def replace_key(home: Path) -> None:
         write_key(home)
 
 
-def upgrade(home: Path) -> Path | None:
+def upgrade(home: Path, migrations: Path = upgrading.MIGRATIONS, target: int = SCHEMA_VERSION) -> Path | None:
     """Return the backup taken first, or None if there was nothing to do."""
     with closing(open_database(home)) as db:
-        if not upgrading.pending(db):
+        if not upgrading.pending(db, target):
             return None
         with lock_home(home, fcntl.LOCK_EX):
             backup = _new_folder_aside(home) / "before-upgrade.zip"
             back_up(home, backup)
-            upgrading.migrate(db)
+            upgrading.migrate(db, migrations, target)
         return backup
 
 
@@ -147,9 +149,8 @@ def _swap_in(staged: Path, home: Path) -> Path | None:
         for name in present:
             (home / name).rename(aside / name)
     for name in [SETTINGS, *OVERRIDES, DATABASE]:  # the database last: without it nothing starts
-        if (staged / name).exists():
-            shutil.move(staged / name, home / name)
-            _sync(home / name)
+        shutil.move(staged / name, home / name)
+        _sync(home / name)
     return aside
 
 

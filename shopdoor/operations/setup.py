@@ -1,6 +1,7 @@
 """Creating a home, with the files that an owner installs from it."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Mapping
@@ -30,6 +31,8 @@ def check_empty(home: Path) -> None:
 def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: str = SHOP) -> None:
     check_empty(home)
     settings = build_settings(texts)
+    if not all(re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:]+\]):\d{1,5}", address, re.A) for address in (bind, shop)):
+        raise Problem(f"--bind and --shop must each be HOST:PORT, like {BIND}.")
 
     def line(name: str, example: str = "") -> str:
         if texts.get(name):

@@ -57,11 +57,7 @@ def forward_auth(proxy: str) -> ResponseReturnValue:
     # Unless its own address has a query, Caddy passes on the visitor's, who could then add "optional".
     visitors_own = proxy == "forward" and "optional" in parse_qs(asked_for.partition("?")[2])
     if request.args.get("optional") == "1" and not visitors_own:
-        return (
-            "",
-            200,
-            {"Remote-User": "", "Remote-Email": ""},
-        )  # empty, so that a proxy overwrites a forged one
+        return "", 200, {"Remote-User": "", "Remote-Email": ""}  # empty, so that a proxy overwrites a forged one
     target = within_shop(asked_for, settings)
     login = f"{settings.base_url}/login" + (f"?next={quote(target, safe='/', encoding='latin-1')}" if target else "")
     return "", 401 if proxy == "nginx" else 302, {"Location": login}

@@ -1,0 +1,213 @@
+"""Backing up, restoring, a lost key, and upgrading."""
+
+import sqlite3
+import threading
+import zipfile
+from contextlib import closing
+
+import pytest
+
+from shopdoor.errors import Problem
+from shopdoor.home import open_database
+from shopdoor.operations import backups, upgrading
+from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, ROOT, cli, text_of, wait_for
+
+ANN, BOB = "ann.unusual@example.com", "bob@example.com"
+
+
+@pytest.fixture
+def backup(tmp_path):
+    return tmp_path / "shop.backup"
+
+
+def while_stopped(shop, *command):
+    shop.home.close()
+    result = shop.cli(*command)
+    shop.configure()
+    return result
+
+
+def test_a_backup_is_private_and_has_no_key(shop, backup):
+    (shop.path / "static/logo.svg").write_text("<svg/>")
+    assert shop.cli("backup", backup).returncode == 0
+    assert backup.stat().st_mode & 0o777 == 0o600
+    assert zipfile.ZipFile(backup).namelist() == ["shopdoor.sqlite3", "settings.env", "static/logo.svg"]
+    assert "Pass --yes" in shop.cli("backup", backup).stderr
+    assert "home's own files" in shop.cli("backup", shop.path / "secret.key", "--yes").stderr
+
+
+def test_a_backup_under_write_load_is_consistent(shop, backup, tmp_path):
+    stop = threading.Event()
+
+    def load():
+        for number in range(100_000):
+            if stop.is_set():
+                return
+            shop.ask(f"c{number}@example.com")
+
+    writer = threading.Thread(target=load)
+    writer.start()
+    result = shop.cli("backup", backup)
+    stop.set()
+    writer.join()
+    assert result.returncode == 0
+    with closing(sqlite3.connect(zipfile.ZipFile(backup).extract("shopdoor.sqlite3", tmp_path))) as copy:
+        tables = ("accounts", "intents", "payloads", "audit")
+        [taken] = {copy.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in tables}
+    assert 0 < taken < shop.counts["intents"]
+
+
+def test_a_restore_revives_no_link_and_sends_nothing_twice(shop, server, backup):
+    ann = shop.customer(ANN)
+    shop.ask(ANN)
+    shop.send()
+    shop.ask(BOB)
+    shop.cli("backup", backup)
+    shop.send()
+    assert shop.visitor().use(server.mails[1], OTHER_PASSWORD).status_code == 302
+    shop.ask("later@example.com")
+    last_id = shop.column("SELECT max(id) FROM accounts")
+    assert while_stopped(shop, "restore", backup, "--yes").returncode == 0
+    shop.send()
+    assert len(server.mails) == 3
+    assert [shop.visitor().use(mail).status_code for mail in server.mails] == [410] * 3
+    cookie = ann.client.get_cookie("__Host-shopdoor", "shop.example.com").value
+    assert (
+        shop.app.test_client(use_cookies=False)
+        .get("/session", headers={"Cookie": f"__Host-shopdoor={cookie}"})
+        .status_code
+        == 401
+    )
+    assert shop.visitor().sign_in(ANN).status_code == 302
+    shop.ask("newest@example.com")
+    assert shop.column("SELECT max(id) FROM accounts") > last_id
+    assert len(list(shop.path.glob("set-aside/*/shopdoor.sqlite3"))) == 1
+
+
+def test_a_restore_erases_again_whoever_was_erased_since(shop, backup):
+    shop.customer(ANN)
+    shop.customer(BOB)
+    shop.cli("backup", backup)
+    shop.cli("erase", ANN, "--yes")
+    for _ in range(2):
+        while_stopped(shop, "restore", backup, "--yes")
+        assert (shop.column("SELECT email FROM accounts"), shop.files_holding(ANN)) == ([BOB], [])
+
+
+def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path):
+    shop.customer(ANN)
+    (shop.path / "templates/signup.html").write_text("<body>Ours")
+    shop.cli("backup", backup)
+    old_key, shop.path = (shop.path / "secret.key").read_bytes(), tmp_path / "new" / "home"
+    assert while_stopped(shop, "restore", backup).returncode == 0
+    assert (shop.path / "secret.key").read_bytes() != old_key
+    assert str(shop.path) in (shop.path / "deploy/crontab").read_text() and (shop.path / "static").is_dir()
+    assert text_of(shop.visitor().open("/signup")) == ">Ours"
+    (shop.path / "templates/signup.html").unlink()
+    shop.configure()
+    assert shop.visitor().sign_in(ANN).status_code == 302
+    shop.send()
+    assert shop.cli("doctor").returncode == 0
+
+
+def test_a_restore_replaces_a_damaged_database(shop, backup):
+    shop.customer(ANN)
+    shop.cli("backup", backup)
+    shop.home.close()
+    shop.home.db.path.write_bytes(b"ruined" * 999)
+    assert while_stopped(shop, "restore", backup, "--yes").returncode == 0
+    assert shop.visitor().sign_in(ANN).status_code == 302
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda whole: whole[:-99], lambda whole: whole[:999] + b"!!" + whole[1001:], lambda whole: b""],
+    ids=["cut", "altered", "empty"],
+)
+def test_a_damaged_backup_changes_nothing(shop, backup, tmp_path, damage):
+    shop.cli("backup", backup)
+    shop.customer(ANN)
+    backup.write_bytes(damage(backup.read_bytes()))
+    assert "is damaged" in while_stopped(shop, "restore", backup, "--yes").stderr
+    assert shop.column("SELECT email FROM accounts") == [ANN] and not (shop.path / "set-aside").exists()
+    assert cli("restore", backup, "--home", tmp_path / "new").returncode == 1 and not (tmp_path / "new").exists()
+
+
+def test_a_home_in_use_is_not_restored(shop, backup):
+    shop.cli("backup", backup)
+    shop.home.close()
+    sender = shop.start_sender("--stay", 60)
+    wait_for(lambda: shop.column("SELECT id FROM leases"))
+    assert "is in use" in shop.cli("restore", backup, "--yes").stderr
+    sender.kill()
+    sender.wait()
+    assert shop.cli("restore", backup, "--yes").returncode == 0
+
+
+@pytest.mark.parametrize("by_command", [True, False])
+def test_a_lost_or_replaced_key_costs_no_account(shop, server, by_command):
+    shop.customer(ANN)
+    shop.ask(ANN)
+    shop.send()
+    shop.ask(BOB)
+    (shop.path / "secret.key").unlink()
+    if by_command:
+        while_stopped(shop, "new-key", "--yes")
+    else:
+        (shop.path / "secret.key").write_text("another key " * 6)
+        shop.configure()
+    shop.send()
+    assert len(server.mails) == 2 and shop.visitor().use(server.mails[1]).status_code == 404
+    assert shop.visitor().sign_in(ANN).status_code == 302
+    assert shop.customer(BOB).email == BOB
+
+
+def test_upgrade_has_nothing_to_do_on_a_current_home(shop):
+    assert shop.cli("upgrade").stdout == "The database is up to date.\n"
+    assert not (shop.path / "set-aside").exists()
+
+
+def test_a_migration_killed_midway_leaves_no_trace_and_runs_again(shop, tmp_path):
+    shop.customer(ANN)
+    shop.home.close()
+    (tmp_path / "2.sql").write_text("ALTER TABLE accounts ADD nickname TEXT")
+    change = "UPDATE accounts SET nickname = 'Ann'; CREATE TABLE filler (n)"
+    endless = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up) SELECT n FROM up LIMIT 50000000"
+    (tmp_path / "3.sql").write_text(f"{change}; INSERT INTO filler {endless}")
+    script = "import sys, pathlib, shopdoor.operations.backups as b; b.upgrade(*map(pathlib.Path, sys.argv[1:]), 3)"
+    upgrade = shop.start("-c", script, shop.path, tmp_path)
+    wal = shop.path / "shopdoor.sqlite3-wal"
+    wait_for(lambda: wal.exists() and wal.stat().st_size > 1 << 20)
+    upgrade.kill()
+    upgrade.wait()
+    assert shop.column("PRAGMA user_version") == [2]
+    assert shop.sql("SELECT email, nickname FROM accounts") == [(ANN, None)]
+
+    (tmp_path / "3.sql").write_text(change)
+    taken_first = backups.upgrade(shop.path, tmp_path, 3)
+    assert shop.sql("SELECT nickname, user_version FROM accounts, pragma_user_version") == [("Ann", 3)]
+    assert "shopdoor.sqlite3" in zipfile.ZipFile(taken_first).namelist()
+    with closing(open_database(shop.path)) as db, pytest.raises(Problem, match="schema version 3"):
+        upgrading.migrate(db)
+
+
+def test_a_version_1_database_opens_whole(shop, server):
+    """tests/version-1.sql never changes. It was made with this key, and has an unknown attempt and a queued mail."""
+    shop.home.close()
+    shop.home.db.path.unlink()
+    (shop.path / "secret.key").write_text("0" * 64)
+    with closing(sqlite3.connect(shop.home.db.path)) as old:
+        old.executescript((ROOT / "tests/version-1.sql").read_text())
+        shop.offset = old.execute("SELECT max(at) FROM audit").fetchone()[0] - shop.now()
+    shop.home.db.path.chmod(0o600)
+    assert while_stopped(shop, "upgrade").returncode == 0
+    assert "ok       The schema has all" in shop.cli("doctor").stdout
+    counted = {name: count for name, count in shop.counts.items() if count}
+    ones = dict.fromkeys(["accepted", "unknown", "unknown_unsettled", "redemptions"], 1)
+    assert counted == {"intents": 3, "outstanding": 2, "attempts": 2} | ones
+    assert [shop.visitor().sign_in(f"{name}@example.com").status_code for name in ("ann", "imported")] == [302, 302]
+    assert shop.visitor().post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 302
+    shop.skip(301)
+    shop.send()
+    assert sorted(mail.to for mail in server.mails) == ["queued@example.com", "unknown@example.com"]
+    assert [shop.visitor().use(mail).status_code for mail in server.mails] == [302, 302]

@@ -1,0 +1,282 @@
+"""Setting up, settings.env as owners save it, the doctor and the demo."""
+
+import json
+import os
+import pty
+import re
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+import trustme
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shopdoor.errors import Problem
+from shopdoor.settings_file import load_settings, quote, read_file
+from tests.support.http import Browser
+from tests.support.mail_server import MailServer
+from tests.support.shop import (
+    ADMIN,
+    BASICS,
+    OTHER_PASSWORD,
+    PASSWORD,
+    cli,
+    environment,
+    free_port,
+    is_listening,
+    program,
+    running,
+    text_of,
+    wait_for,
+)
+
+REQUIRED = "".join(f"SHOPDOOR_{name.upper()}={value}\n" for name, value in BASICS.items())
+
+
+def assert_one_line(result, words):
+    assert result.returncode != 0
+    [line] = (result.stdout + result.stderr).splitlines()
+    assert words in line
+
+
+def test_init_makes_a_private_home_and_never_overwrites_it(tmp_path):
+    home = tmp_path / "home"
+    assert_one_line(cli("init", "--home", home), "SHOPDOOR_BASE_URL is required")
+    assert not home.exists()
+    assert cli("init", "--home", home, **BASICS).returncode == 0
+    assert not any(path.stat().st_mode & 0o077 for path in [home, *home.rglob("*")])
+    key = (home / "secret.key").read_bytes()
+    assert_one_line(cli("init", "--home", home, **BASICS), "never overwrites")
+    assert (home / "secret.key").read_bytes() == key
+
+
+def test_init_asks_at_a_terminal_and_again_after_a_bad_answer(tmp_path):
+    dialogue = [
+        ("account pages", "shop.example.com"),
+        ("must be an address like", "https://shop.example.com/account"),
+        ("Name of the shop", "Zoë's #1 Shop"),
+        ("comes from", "shop@example.com"),
+        ("How mail leaves", ""),
+        ("SMTP host", "127.0.0.1"),
+        ("SMTP port", "465"),
+        ("SMTP user", "shop"),
+        ("SMTP password", "pa$$ #word'"),
+    ]
+    keyboard, terminal = pty.openpty()
+    command = [sys.executable, "-m", "shopdoor", "init", "--home", tmp_path / "home"]
+    ends = {"stdin": terminal, "stdout": terminal, "stderr": terminal, "start_new_session": True}
+    with running(command, env=environment(), **ends) as init:
+        for question, answer in dialogue:
+            screen = ""
+            while not (question in screen and screen.endswith(": ")):
+                screen += os.read(keyboard, 4096).decode()
+            os.write(keyboard, f"{answer}\n".encode())
+        assert init.wait(20) == 0
+    assert "word" not in os.read(keyboard, 4096).decode()
+    saved = load_settings(tmp_path / "home/settings.env", {})
+    assert (saved.shop_name, saved.smtp_password, saved.smtp_security) == ("Zoë's #1 Shop", "pa$$ #word'", "tls")
+
+
+@pytest.mark.parametrize("option", ["--bind", "--shop"])
+def test_init_refuses_an_address_that_is_not_one(tmp_path, option):
+    assert_one_line(cli("init", "--home", tmp_path / "home", option, "a b;", **BASICS), "HOST:PORT")
+    assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize("command", ["send", "status", "serve", "export", "upgrade"])
+def test_a_missing_home_is_one_line_and_creates_nothing(tmp_path, command):
+    assert_one_line(cli(command, "--home", tmp_path), "is not a Shopdoor home")
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("secret.key", None, "secret.key is missing"),
+        ("secret.key", b"short", "secret.key is damaged"),
+        ("shopdoor.sqlite3", None, "shopdoor restore"),
+        ("shopdoor.sqlite3", b"", "schema version 0"),
+        ("shopdoor.sqlite3", b"not a database" * 99, "not a database"),
+    ],
+    ids=range(5),
+)
+def test_a_broken_home_never_gets_a_fresh_key_or_database(shop, name, content, words):
+    shop.home.close()
+    file = shop.path / name
+    file.unlink() if content is None else file.write_bytes(content)
+    assert_one_line(shop.cli("send"), words)
+    assert (file.read_bytes() if file.exists() else None) == content
+
+
+def test_nothing_runs_on_an_unknown_schema(shop):
+    shop.sql("PRAGMA user_version = 99")
+    for command in ("send", "serve", "status", "upgrade", "doctor"):
+        assert_one_line(shop.cli(command), "schema version 99")
+    web = shop.start("-m", "gunicorn", "--no-control-socket", "-b", f"127.0.0.1:{free_port()}", "app:app")
+    said = web.communicate(timeout=30)[0]
+    assert web.returncode != 0 and "schema version 99" in said and "Traceback" not in said
+
+
+def test_gunicorn_serves_the_checkout(shop):
+    port = free_port()
+    web = shop.start("-m", "gunicorn", "--no-control-socket", "-b", f"127.0.0.1:{port}", "app:app")
+    try:
+        wait_for(lambda: is_listening(port))
+        assert "Create an account" in Browser(f"http://127.0.0.1:{port}").get("/signup").text
+    finally:
+        web.terminate()
+        web.wait()
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "value"),
+    [
+        ("SHOPDOOR_SHOP_NAME = Bäckerei  Müller 東京 ", "shop_name", "Bäckerei  Müller 東京"),
+        ('export SHOPDOOR_SHOP_NAME="Tea & Co" # ours', "shop_name", "Tea & Co"),
+        ("shopdoor_shop_name=Joe's", "shop_name", "Joe's"),
+        ("SHOPDOOR_SMTP_PASSWORD=a#b$c${HOME}=d", "smtp_password", "a#b$c${HOME}=d"),
+        ("SHOPDOOR_SMTP_PASSWORD='a #b $HOME'", "smtp_password", "a #b $HOME"),
+        ("SHOPDOOR_SMTP_PASSWORD=#starts", "smtp_password", "#starts"),
+        ('SHOPDOOR_SMTP_PASSWORD="${HOME}"', "smtp_password", "${HOME}"),
+        ("SHOPDOOR_UNKNOWN_POLICY=Hold  # for now", "unknown_policy", "hold"),
+        ("SHOPDOOR_UNKNOWN_WAIT=", "unknown_wait", 300),
+        ("SHOPDOOR_ACCENT_COLOR=#aa0000", "accent_color", "#aa0000"),
+    ],
+)
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_settings_as_owners_save_them(tmp_path, line, name, value, encoding, newline):
+    login = "SHOPDOOR_SMTP_USER=shop\n" if name == "smtp_password" else ""
+    (tmp_path / "settings.env").write_text(f"{REQUIRED}\n{login}{line}\n", encoding, newline=newline)
+    assert getattr(load_settings(tmp_path / "settings.env", {}), name) == value
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("SHOPDOOR_SMTP_PASWORD=sekrit", "line 6: SHOPDOOR_SMTP_PASWORD is not a setting. Did you mean"),
+        ("SHOPDOOR_SMTP_PASSWORD='sekrit", "line 6: write SHOPDOOR_NAME=value"),
+        ("SHOPDOOR_SMTP_PASSWORD=sekrit #2", "in quotes"),
+        ("SHOPDOOR_SMTP_PASSWORD=\u201csekrit\u201d", "curly quotes"),
+        ("SHOPDOOR_SMTP_PASSWORD=sekrit", "must be set together"),
+        ("sekrit=", "the name on this line"),
+        ("SHOPDOOR_API_KEY=sekrit sekrit", "SHOPDOOR_API_KEY must be"),
+        ("SHOPDOOR_UNKNOWN_WAIT=5m", "SHOPDOOR_UNKNOWN_WAIT must be a whole number of seconds"),
+        ("SHOPDOOR_BASE_URL=http://shop.example.com", "must start with https://"),
+        ("SHOPDOOR_TIME_ZONE=Mars/Olympus", "SHOPDOOR_TIME_ZONE must be"),
+        ("SHOPDOOR_TRANSPORT=resend", "SHOPDOOR_API_KEY is required"),
+        ("SHOPDOOR_SHOP_NAME=\udce9", "not UTF-8"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_setting_is_named_and_no_secret_is_shown(tmp_path, line, words):
+    (tmp_path / "settings.env").write_text(f"{REQUIRED}{line}\n", errors="surrogateescape")
+    with pytest.raises(Problem, match=re.escape(words)) as raised:
+        load_settings(tmp_path / "settings.env", {})
+    assert "sekrit" not in str(raised.value)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.text(st.characters(exclude_categories=["C"]) | st.sampled_from("'\"\\#$ "), min_size=1))
+def test_whatever_init_writes_reads_back(tmp_path_factory, password):
+    file = tmp_path_factory.getbasetemp() / "written.env"
+    file.write_text(f"SHOPDOOR_SMTP_PASSWORD={quote(password)}\nSHOPDOOR_SMTP_USER='a b'\n")
+    assert read_file(file) == {"smtp_password": password, "smtp_user": "a b"}
+
+
+def test_the_environment_wins_over_the_file(shop):
+    assert load_settings(shop.path / "settings.env", {"SHOPDOOR_SHOP_NAME": "Other"}).shop_name == "Other"
+    assert_one_line(shop.cli("status", connections=0), "SHOPDOOR_CONNECTIONS must be")
+
+
+def test_status_exits_1_on_an_alert(shop):
+    alarmed = shop.cli("status", "--json")
+    assert (alarmed.returncode, [alert["name"] for alert in json.loads(alarmed.stdout)["alerts"]]) == (1, ["no_run"])
+    shop.customer("ann@example.com")
+    calm = shop.cli("status", "--json")
+    zeros = dict.fromkeys(["outstanding", "not_sent", "unknown", "unknown_unsettled", "leases_recovered"], 0)
+    ones = dict.fromkeys(["intents", "attempts", "accepted", "redemptions"], 1)
+    assert (calm.returncode, json.loads(calm.stdout)) == (0, zeros | ones | {"alerts": []})
+
+
+def test_adding_and_removing_an_admin(shop):
+    admin = shop.admin()
+    assert_one_line(shop.cli("admin", "add", ADMIN), "--password-stdin")
+    assert_one_line(shop.cli("admin", "add", ADMIN, "--password-stdin", stdin="password123\n"), "harder to guess")
+    assert shop.cli("admin", "add", ADMIN, "--password-stdin", stdin=OTHER_PASSWORD + "\r\n").returncode == 0
+    assert admin.open("/admin/").status_code == 302
+    admin.post("/admin/login", email=ADMIN, password=OTHER_PASSWORD)
+    assert_one_line(shop.cli("admin", "remove", ADMIN), "Pass --yes")
+    assert admin.open("/admin/").status_code == 200
+    assert shop.cli("admin", "remove", ADMIN, "--yes").returncode == 0
+    assert admin.open("/admin/").status_code == 302
+
+
+def problems(shop, *args, **overrides):
+    result = shop.cli("doctor", *args, **overrides)
+    found = [line for line in result.stdout.splitlines() if not line.startswith("ok ")]
+    assert (result.returncode, result.stderr) == (bool(found), "")
+    return "\n".join(found)
+
+
+def test_the_doctor_passes_a_healthy_home_and_sends_only_its_test_mail(shop, server):
+    shop.send()
+    shop.ask("queued@example.com")
+    assert problems(shop, "--send-to", ADMIN) == ""
+    assert [mail.to for mail in server.mails] == [ADMIN]
+
+
+def test_the_doctor_names_faults_of_the_home(shop):
+    (shop.path / "secret.key").chmod(0o644)
+    shop.sql("DROP INDEX one_active_intent")
+    found = problems(shop)
+    assert all(words in found for words in ("chmod 600", "one_active_intent", "has never run", "deploy/crontab"))
+
+
+def test_the_doctor_names_faults_of_the_transport(shop, server, cleanup, certified):
+    shop.send()
+    encrypted = cleanup(MailServer(tls=certified(), login=("shop", "right")))
+    untrusted = cleanup(MailServer(starttls=certified(issuer=trustme.CA())))
+    wrong_login = {"smtp_port": encrypted.port, "smtp_security": "tls", "smtp_user": "shop", "smtp_password": "sekrit"}
+    assert "port is wrong or blocked" in problems(shop, smtp_port=free_port())
+    assert "tls for 465, starttls for 587" in problems(shop, smtp_security="tls")
+    assert "certificate is" in problems(shop, smtp_port=untrusted.port, smtp_security="starttls")
+    assert "login was refused" in (found := problems(shop, **wrong_login)) and "sekrit" not in found
+    server.refusals["shop@example.com"] = "553 5.7.1 Sender address rejected"
+    assert "sender address was refused" in problems(shop)
+
+
+def test_the_doctor_tells_a_blocked_port_from_one_that_waits_for_tls(shop, cleanup, certified):
+    shop.send()
+    encrypted = cleanup(MailServer(tls=certified()))
+    # A listener with a full backlog drops further connections in silence, as a firewall does.
+    full = cleanup(socket.create_server(("127.0.0.1", 0), backlog=0))
+    cleanup(socket.create_connection(full.getsockname()))
+    blocked = shop.start("-m", "shopdoor", "doctor", smtp_port=full.getsockname()[1])
+    assert "expects TLS from the start" in problems(shop, smtp_port=encrypted.port, smtp_security="starttls")
+    assert "probably blocked" in blocked.communicate()[0]
+
+
+def test_systemd_accepts_the_unit(shop, tmp_path):
+    unit = shutil.copy(shop.path / "deploy/shopdoor.service", tmp_path)
+    verdict = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True, text=True)
+    assert verdict.returncode == 0 and "shopdoor.service:" not in verdict.stderr
+
+
+def test_the_demo_shows_a_lost_acknowledgement(shop):
+    demo = shop.start("-m", "shopdoor", "demo")  # with a real home in its environment, which it must ignore
+    banner = "".join(iter(demo.stdout.readline, "\n")) + "".join(iter(demo.stdout.readline, "\n"))
+    signup, mailbox, admin = re.findall(r"http://127\.0\.0\.1:\S+", banner)
+    browser = Browser(signup)
+    Browser(mailbox).submit(mailbox, lose="1")
+    browser.submit(signup, email="ann@example.com")
+    browser.submit(admin + "login", email=ADMIN, password=re.search(r"password (\S+)", banner)[1])
+    wait_for(lambda: "Unsettled" in text_of(browser.get(admin + "unknown").text))
+    link = re.search(r'href="([^"]+/link\?t=\w+)"', browser.get(mailbox).text)[1]
+    assert browser.submit(link, password=PASSWORD).status == 302
+    assert "The link was opened" in text_of(browser.get(admin + "unknown").text)
+    demo.terminate()
+    assert (demo.wait(10), shop.events) == (0, [])
+    assert_one_line(shop.cli("demo"), "never overwrites")

@@ -1,0 +1,147 @@
+"""The shop learns who is signed in. The examples are taken from docs/connect.md."""
+
+import json
+import re
+import runpy
+import sqlite3
+from contextlib import closing
+
+import pytest
+from flask import Flask, session
+
+from shopdoor.errors import Problem
+from shopdoor.web import mount
+from tests.support.docs import save_example
+from tests.support.http import Browser
+from tests.support.shop import OTHER_PASSWORD, PASSWORD, free_port, is_listening, program, running, wait_for
+
+ANN = "o'hara@example.com"
+LOGIN = "https://shop.example.com/account/login"
+
+
+@pytest.fixture
+def shop(make_shop):
+    return make_shop(base_url="https://shop.example.com/account")
+
+
+def cookie_header(visitor):
+    return "cart=1; __Host-shopdoor=" + visitor.client.get_cookie("__Host-shopdoor", "shop.example.com").value
+
+
+def test_session_and_forward_auth_name_the_customer(shop):
+    ann = shop.customer(ANN)
+    [public_id] = shop.column("SELECT public_id FROM accounts")
+    assert ann.open("/session").json == {"id": public_id, "email": ANN, "email_verified": True, "external_id": None}
+    for path in ("/auth/nginx", "/auth/forward", "/auth/nginx?optional=1"):
+        for method in ("GET", "HEAD", "POST"):
+            answer = ann.open(path, method=method, headers={"Remote-User": "forged"})
+            assert (answer.status_code, answer.headers["Remote-User"]) == (200, public_id)
+            assert (answer.headers["Remote-Email"], answer.headers["Cache-Control"]) == (ANN, "no-store")
+
+
+@pytest.mark.parametrize(
+    ("path", "asked_for", "status", "location"),
+    [
+        ("/session", "", 401, None),
+        ("/auth/nginx", "/members/?a=1&b=2", 401, f"{LOGIN}?next=/members/%3Fa%3D1%26b%3D2"),
+        ("/auth/forward", "/members/", 302, f"{LOGIN}?next=/members/"),
+        ("/auth/forward", "//elsewhere.example/", 302, LOGIN),
+        ("/auth/nginx?optional=1", "/", 200, None),
+        ("/auth/forward?optional=1", "/", 200, None),
+        ("/auth/forward?optional=1", "/?optional=1", 302, f"{LOGIN}?next=/%3Foptional%3D1"),
+    ],
+)
+def test_what_a_guest_gets(shop, path, asked_for, status, location):
+    answer = shop.visitor().open(path, headers={"X-Forwarded-Uri": asked_for, "Remote-User": "forged"})
+    assert (answer.status_code, answer.location) == (status, location)
+    assert not answer.headers.get("Remote-User") and "Set-Cookie" not in answer.headers
+
+
+@pytest.mark.parametrize("ending", ["sign-out", "reset", "disabling"])
+def test_an_ended_sign_in_fails_the_next_check(shop, server, ending):
+    ann = shop.customer(ANN)
+    header = {"Cookie": cookie_header(ann)}
+    checker = shop.app.test_client(use_cookies=False)
+    assert checker.get("/account/session", headers=header).status_code == 200
+    if ending == "sign-out":
+        ann.post("/logout")
+    elif ending == "reset":
+        shop.ask(ANN)
+        shop.send()
+        shop.visitor().use(server.mails[-1], OTHER_PASSWORD)
+    else:
+        shop.admin().post("/admin/customers/1/disable")
+    statuses = [checker.get(f"/account/{path}", headers=header).status_code for path in ("session", "auth/nginx")]
+    assert statuses == [401, 401]
+
+
+def test_the_check_works_while_a_writer_holds_the_database(shop):
+    ann = shop.customer(ANN)
+    with closing(sqlite3.connect(shop.home.db.path)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        assert [ann.open(path).status_code for path in ("/session", "/auth/nginx", "/health")] == [200, 200, 200]
+
+
+def test_health_follows_the_alerts_and_gives_no_detail(shop):
+    monitor = shop.visitor()
+    assert (monitor.open("/health").status_code, monitor.open("/health").text) == (503, "failing\n")
+    shop.send()
+    assert (monitor.open("/health").status_code, monitor.open("/health").text) == (200, "ok\n")
+
+
+def test_the_python_example(shop, tmp_path):
+    header, port = cookie_header(shop.customer(ANN)), free_port()
+    shop.serve(port)
+    current_customer = runpy.run_path(save_example("whoami.py", tmp_path, port))["current_customer"]
+    assert (current_customer(header)["email"], current_customer("cart=1")) == (ANN, None)
+
+
+def test_the_php_example(shop, tmp_path):
+    php, header, port, php_port = program("php"), cookie_header(shop.customer(ANN)), free_port(), free_port()
+    shop.serve(port)
+    with running([php, "-q", "-S", f"127.0.0.1:{php_port}", save_example("whoami.php", tmp_path, port)]):
+        wait_for(lambda: is_listening(php_port))
+        browser = Browser(f"http://127.0.0.1:{php_port}")
+        assert browser.get("/", {"Cookie": header}).text == "Hello, o&#039;hara@example.com"
+        assert browser.get("/").text == "Hello, guest"
+
+
+def test_the_mounted_example(make_shop, tmp_path):
+    port = free_port()
+    shop = make_shop(base_url=f"http://127.0.0.1:{port}/account")
+    shop.customer(ANN)
+    save_example("mounted_shop.py", tmp_path).rename(tmp_path / "app.py")  # a name that Shopdoor's checkout has too
+    web = shop.start("-m", "gunicorn", "--chdir", tmp_path, "--no-control-socket", "-b", f"127.0.0.1:{port}", "app:app")
+    try:
+        wait_for(lambda: is_listening(port))
+        browser = Browser(f"http://127.0.0.1:{port}")
+        login = browser.get("/orders").headers["Location"]
+        assert browser.submit(login, email=ANN, password=PASSWORD).headers["Location"] == "/orders"
+        assert json.loads(browser.get("/orders").text) == {"orders_of": ANN}
+        assets = re.findall(r'(?:href|src)="([^"]*static[^"]*)"', browser.get("/account/").text)
+        assert {browser.get(asset).status for asset in assets} == {200}
+    finally:
+        web.terminate()
+        web.wait()
+
+
+def test_a_mount_leaves_the_shops_own_session_and_headers_alone(shop):
+    own = Flask("app")
+    own.secret_key = "the shop's own"
+
+    @own.get("/cart")
+    def cart():
+        session["items"] = session.get("items", 0) + 1
+        return str(session["items"])
+
+    mount(own, shop.path)
+    client = own.test_client()
+    assert client.get("/cart").text == "1"
+    assert client.get("/account/signup").headers["Set-Cookie"].startswith("__Host-shopdoor-forms=")
+    again = client.get("/cart")
+    assert (again.text, again.headers.get("Content-Security-Policy")) == ("2", None)
+
+
+def test_a_mount_needs_a_path(make_shop):
+    with pytest.raises(Problem, match="needs a path"):
+        mount(Flask("app"), make_shop().path)

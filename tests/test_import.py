@@ -1,0 +1,222 @@
+"""Moving in from another system, and out again."""
+
+import base64
+import csv
+import hashlib
+import hmac
+import io
+import json
+from collections import Counter
+
+import argon2
+import bcrypt
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from passlib.hash import django_pbkdf2_sha256, phpass
+from werkzeug.security import generate_password_hash
+
+from shopdoor.accounts import hashes
+from shopdoor.operations.cells import defuse, undefuse
+from tests.support.shop import PASSWORD, Shop
+
+OLD = "süß1"  # far too weak for a new password
+ROWS = [
+    ["ID", "Name", "Email", "Active"],
+    ["7", "Müller, Zoë", "zoe@bücher.example", "1"],
+    ["8", "Renée", "R@b.org", "0"],
+]
+CLEAN = [("zoe@xn--bcher-kva.example", "active", "7"), ("R@b.org", "disabled", "8")]
+
+
+def bcrypted(secret, prefix="$2b$", cost=4):
+    return prefix + bcrypt.hashpw(secret, bcrypt.gensalt(cost)).decode()[4:]
+
+
+HASHES = {
+    **{f"bcrypt {kind}": bcrypted(OLD.encode(), f"${kind}$") for kind in ("2a", "2b", "2y")},
+    "phpass": phpass.using(rounds=8).hash(OLD),
+    "phpBB": phpass.using(rounds=8, ident="H").hash(OLD),
+    "WordPress": bcrypted(base64.b64encode(hmac.digest(b"wp-sha384", OLD.encode(), hashlib.sha384)), "$wp$2y$"),
+    "Django": django_pbkdf2_sha256.using(rounds=1000).hash(OLD),
+    "Werkzeug PBKDF2": generate_password_hash(OLD, "pbkdf2:sha256:1000"),
+    "Werkzeug scrypt": generate_password_hash(OLD, "scrypt:1024:8:1"),
+    "Argon2i": argon2.PasswordHasher(1, 64, 1, type=argon2.Type.I).hash(OLD),
+    "Django Argon2": "argon2" + argon2.PasswordHasher(1, 64, 2).hash(OLD),
+}
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def take_in(shop, content, *options, encoding="utf-8"):
+    file = shop.path.parent / "customers.csv"
+    file.write_bytes((content if isinstance(content, str) else as_csv(content)).encode(encoding))
+    return shop.cli("import", file, *options)
+
+
+def accounts(shop):
+    return shop.sql("SELECT email, state, external_id FROM accounts ORDER BY id")
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        (as_csv(ROWS, lineterminator="\n"), "utf-8"),
+        (as_csv(ROWS, quoting=csv.QUOTE_ALL), "utf-8-sig"),
+        (as_csv(ROWS, delimiter=";"), "cp1252"),
+        (as_csv(ROWS, delimiter="\t"), "utf-16"),
+        (as_csv([["Customers, all of them"], [], ROWS[0], [""] * 4, *ROWS[1:], [], []], delimiter=";"), "utf-8"),
+        (as_csv([[f" {cell.upper()} " for cell in ROWS[0]], *ROWS[1:]], lineterminator="\r"), "utf-8"),
+    ],
+    ids=["clean", "BOM", "Windows", "Unicode text", "title and empty rows", "capitals"],
+)
+def test_files_as_people_save_them(shop, content, encoding):
+    assert take_in(shop, content, encoding=encoding).returncode == 0
+    assert accounts(shop) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("content", "external_id", "has_password"),
+    [
+        ("email\nann@example.com", None, False),
+        ("ID,customer_id,user_pass,user_email,billing_email\n5,6,{},ann@example.com,other@example.com", "5", True),
+        ("Customer ID,Email,Accepts Email Marketing\n'7123456789012,ann@example.com,no", "7123456789012", False),
+        ("email,_website,password_hash,password\nann@example.com,base,{},", None, True),
+        ("ID;Active (0/1);Titles ID (Mr = 1, Ms = 2);Email *;Password *\n3;1;2;ann@example.com;in clear", "3", False),
+    ],
+    ids=["one column", "WooCommerce", "Shopify", "Magento", "PrestaShop"],
+)
+def test_the_columns_of_other_systems(shop, content, external_id, has_password):
+    take_in(shop, content.format(HASHES["phpass"]))
+    stored = shop.sql("SELECT email, external_id, password_hash NOT NULL, email_verified FROM accounts")
+    assert stored == [("ann@example.com", external_id, has_password, False)]
+
+
+def test_an_ambiguous_or_missing_column_changes_nothing(shop):
+    content = "Email,Customer email\na@example.com,b@example.com"
+    assert "--email-column" in take_in(shop, content).stderr
+    assert "Found no address column" in take_in(shop, "name\nAnn").stderr
+    assert "Found no address column" in take_in(shop, "PK\3\4\0\0\xff" * 99, encoding="latin-1").stderr
+    assert "No such file" in shop.cli("import", "nowhere.csv").stderr
+    assert accounts(shop) == []
+    take_in(shop, content, "--email-column", "Customer email")
+    assert accounts(shop) == [("b@example.com", "active", None)]
+
+
+def test_bad_rows_are_listed_by_line_and_the_rest_come_in(shop):
+    lines = ["email,note,active", 'a@b.org,"two\nlines",1', "nonsense,,1", "A@b.org,,1", 'c@b.org,"open,1']
+    content = "\n".join([*lines, "d@b.org,,perhaps", "e@b.org,,1,extra", "f@b.org,,yes"])
+    rehearsal = take_in(shop, content, "--dry-run")
+    assert "Would import: 2" in rehearsal.stdout and (accounts(shop), shop.events) == ([], [])
+    result = take_in(shop, content)
+    assert [line.split(":")[0] for line in result.stderr.splitlines()] == [f"line {n}" for n in range(4, 9)]
+    assert (result.returncode, [email for email, *_ in accounts(shop)]) == (1, ["a@b.org", "f@b.org"])
+
+
+def test_customers_are_left_alone_and_others_lose_their_links(shop, server):
+    ann = shop.customer("ann@example.com")
+    shop.ask("new@example.com")
+    shop.ask("stranger@example.com", signup=False)
+    shop.send()
+    rows = [
+        ["email", "id", "password_hash"],
+        *([f"{n}@example.com", n, HASHES["phpass"]] for n in ("ANN", "new", "stranger")),
+    ]
+    assert "Imported: 2" in take_in(shop, rows).stdout
+    before = shop.sql("SELECT * FROM accounts")
+    assert "Imported: 0" in take_in(shop, rows).stdout and shop.sql("SELECT * FROM accounts") == before
+    assert [row[1:] for row in accounts(shop)] == [("active", None), ("active", "new"), ("active", "stranger")]
+    assert ann.email and ann.sign_in("ann@example.com").status_code == 302
+    assert shop.visitor().use(server.mails[1]).status_code == 410
+    shop.send()
+    assert len(server.mails) == 2
+
+
+def test_old_passwords_work_and_become_argon2id(shop):
+    take_in(shop, [["email", "user_pass"], *([f"c{n}@example.com", each] for n, each in enumerate(HASHES.values()))])
+    for number, scheme in enumerate(HASHES):
+        visitor, email = shop.visitor(f"192.0.2.{number}"), f"c{number}@example.com"
+        assert [visitor.sign_in(email, each).status_code for each in (OLD + "x", OLD, OLD)] == [200, 302, 302], scheme
+        assert visitor.open("/session").json["email_verified"] is False
+    stored = shop.sql("SELECT DISTINCT substr(password_hash, 1, 31), imported_cost FROM accounts")
+    assert stored == [("$argon2id$v=19$m=19456,t=2,p=1$", None)]
+
+
+def test_only_72_bytes_of_a_bcrypt_password_count(shop):
+    long = "é" * 50
+    take_in(shop, [["email", "password"], ["ann@example.com", bcrypted(long.encode()[:72])]])
+    assert shop.visitor().sign_in("ann@example.com", long).status_code == 302
+
+
+def test_any_other_value_is_not_stored_and_a_reset_lets_them_in(shop, server):
+    dear = [HASHES["bcrypt 2b"].replace("$04$", "$31$"), HASHES["Argon2i"].replace("m=64", "m=4000000")]
+    values = ["my clear password", "5f4dcc3b5aa765d61d8327deb882cf99", HASHES["phpass"][:-1], *dear]
+    result = take_in(shop, [["email", "password"], *([f"c{n}@example.com", each] for n, each in enumerate(values))])
+    assert "forgot-password): 5" in result.stdout and shop.files_holding(*values) == []
+    assert shop.visitor().sign_in("c0@example.com", values[0]).status_code == 200
+    visitor = shop.visitor()
+    visitor.post("/forgot-password", email="c0@example.com")
+    shop.send()
+    visitor.use(server.mails[0])
+    visitor.sign_in("c0@example.com")
+    assert visitor.open("/session").json["email_verified"] is True
+
+
+def test_a_failed_sign_in_does_the_same_work_for_every_kind_of_account(shop, monkeypatch):
+    kinds = [*HASHES.values(), bcrypted(b"dearer", cost=7), phpass.using(rounds=11).hash("dearer"), ""]
+    take_in(shop, [["email", "password"], *([f"c{n}@example.com", each] for n, each in enumerate(kinds))])
+    shop.customer("own@example.com")
+    real, work = hashes.matches, []
+
+    def counting(password, stored):
+        cost = hashes.cost_of(stored)
+        work[-1][cost.scheme] += cost.rounds
+        return real(password, stored)
+
+    monkeypatch.setattr(hashes, "matches", counting)
+    for name in ["nobody", "own", *(f"c{n}" for n in range(len(kinds)))]:
+        work.append(Counter())
+        assert shop.visitor().sign_in(f"{name}@example.com", "wrong").status_code == 200
+    assert work[0]["bcrypt"] == 2**7 and all(each == work[0] for each in work)
+
+
+def test_an_export_imports_as_it_was_and_holds_no_formula(shop, cleanup, tmp_path):
+    shop.customer("ann@example.com")
+    shop.ask("unconfirmed@example.com")
+    shop.ask("stranger@example.com", signup=False)
+    odd = [["=cmd@example.com", "=1+1", "1"], ["-x@example.com", "@SUM(A1)", "0"], ["'+y@example.com", 'é,"', "1"]]
+    take_in(shop, [["email", "id", "active"], *odd])
+    exported = shop.cli("export").stdout
+    cells = [cell for row in csv.reader(io.StringIO(exported)) for cell in row]
+    assert not any(cell.startswith(tuple("=+-@\t\r")) for cell in cells) and "unconfirmed@" not in exported
+    other = cleanup(Shop(tmp_path / "other"))
+    assert take_in(other, exported).returncode == 0
+    kept = (
+        "SELECT email, public_id, external_id, state, password_hash FROM accounts WHERE state IN ('active', 'disabled')"
+    )
+    assert sorted(other.sql(kept)) == sorted(shop.sql(kept)) and len(other.sql(kept)) == 4
+    assert other.visitor().sign_in("ann@example.com", PASSWORD).status_code == 302
+
+
+@settings(derandomize=True, database=None, max_examples=300)
+@given(st.text("'=+-@ \t1a"))
+def test_defusing_a_cell_can_be_undone(text):
+    assert undefuse(defuse(text)) == text and not defuse(text).lstrip(" ").startswith(tuple("=+-@"))
+
+
+def test_one_person_and_the_audit_trail_export(shop, server):
+    server.script.append("drop")
+    shop.customer("ann@example.com")
+    shop.customer("bob@example.com")
+    text = shop.cli("export", " ANN@example.com").stdout
+    held = json.loads(text)
+    assert (held["account"]["email"], held["account"]["has_password"]) == ("ann@example.com", 1)
+    assert [held["attempts"][0]["outcome"], held["resolutions"][0]["kind"]] == ["unknown", "link_used"]
+    assert [event["event"] for event in held["audit"]] == ["signup_asked", "confirmed"]
+    assert "bob" not in text and "argon2" not in text
+    trail = list(csv.DictReader(io.StringIO(shop.cli("export", "--audit").stdout)))
+    assert [row["event"] for row in trail] == ["signup_asked", "confirmed"] * 2 + ["exported"]
