@@ -16,7 +16,7 @@ _TLS_MODE = "Match SMTP_SECURITY to the port: tls for 465, starttls for 587."
 CAUSES: dict[str, Cause] = {
     Reason.DNS: Cause("the mail server's name cannot be found", "Check the spelling of SMTP_HOST or API_URL."),
     Reason.REFUSED: Cause(
-        "the connection was refused: the mail server is down, or the port is wrong or blocked",
+        "the connection was refused (the mail server is down, or the port is wrong or blocked)",
         "Check SMTP_HOST and SMTP_PORT, and that the mail server is running.",
     ),
     Reason.BLOCKED: Cause(
