@@ -65,7 +65,7 @@ def test_the_unknown_page_says_who_what_when_and_what_next(shop, server):
 
 
 def test_unsettled_come_first_and_pages_follow(shop, server):
-    server.fate = lambda: "drop"
+    server.fate = lambda recipient: "drop"
     for number in range(30):
         shop.ask(f"c{number}@example.com")
     shop.send()

@@ -34,7 +34,7 @@ def test_connections_follow_the_backlog(shop, server):
     shop.ask(ANN)
     shop.send()
     assert server.connections == 1, "a double click opens none"
-    server.fate = lambda: 0.2
+    server.fate = lambda recipient: 0.2
     sign_up(shop, 40)
     shop.send()
     assert server.connections == 1 + 12
@@ -42,7 +42,7 @@ def test_connections_follow_the_backlog(shop, server):
 
 def test_a_server_that_refuses_more_connections_gets_fewer(make_shop, cleanup):
     server = cleanup(MailServer(most_connections=2))
-    server.fate = lambda: 0.02
+    server.fate = lambda recipient: 0.02
     shop = make_shop(server=server)
     sign_up(shop, 30)
     shop.send()
@@ -124,7 +124,7 @@ def test_a_refused_sender_does_not_try_the_whole_queue(shop, server):
 
 
 def test_a_server_that_defers_everything_raises_an_alert(shop, server):
-    server.fate = lambda: "451 4.3.0 Local error"
+    server.fate = lambda recipient: "451 4.3.0 Local error"
     sign_up(shop, 3)
     shop.send()
     assert shop.alerts == []
@@ -247,7 +247,7 @@ def test_an_acknowledgement_outlasts_a_locked_database(shop, server, monkeypatch
     shop.configure()
     blocker = sqlite3.connect(shop.home.db.path, isolation_level=None, check_same_thread=False)
 
-    def lock_for_a_second():
+    def lock_for_a_second(recipient):
         blocker.execute("BEGIN IMMEDIATE")
         server._loop.call_later(1, blocker.close)
         return 0
@@ -270,7 +270,7 @@ def test_alerts_for_a_stopped_sender_and_old_mail_clear_by_themselves(shop):
 
 
 def test_a_queue_that_keeps_growing_raises_an_alert(shop, server):
-    server.fate = lambda: "drop"
+    server.fate = lambda recipient: "drop"
     shop.configure(unknown_wait=3000)
     for number in range(6):
         assert "backlog_growing" not in shop.alerts
@@ -284,7 +284,7 @@ def test_a_queue_that_keeps_growing_raises_an_alert(shop, server):
 
 def test_held_unknowns_raise_an_alert_only_when_there_are_several(shop, server):
     shop.configure(unknown_policy="hold")
-    server.fate = lambda: "drop"
+    server.fate = lambda recipient: "drop"
     for count, expected in [(2, []), (3, ["unknown_unsettled"])]:
         sign_up(shop, count) if count == 2 else shop.ask(ANN)
         shop.send()

@@ -23,16 +23,14 @@ def run_chaos(shop, server, intents, seconds, seed):
     shop.configure(**SETTINGS)
     # A mail is lost on the way in at most once, since the automatic resubmission happens once.
     lost_before = set()
-    ordinary = server.handle_DATA
 
-    async def lossy(smtp, session, envelope):
-        luck, address = server_chance.random(), envelope.rcpt_tos[0]
+    def lossy(address):
+        luck = server_chance.random()
         never_arrives = luck < 0.02 and address not in lost_before
         lost_before.add(address)
-        server.script.append("lose" if never_arrives else "drop" if luck < 0.1 else 0.1 * server_chance.random())
-        return await ordinary(smtp, session, envelope)
+        return "lose" if never_arrives else "drop" if luck < 0.1 else 0.1 * server_chance.random()
 
-    server.handle_DATA = lossy
+    server.fate = lossy
     done, senders, paused, asked = Counter(), [], {}, 0
     began = time.monotonic()
     while asked < intents:

@@ -40,7 +40,7 @@ class Received:
 
 
 class MailServer:
-    """aiosmtpd. Each entry of `script` decides the fate of one message, and then `fate()` does.
+    """aiosmtpd. Each entry of `script` decides the fate of one message, and then `fate(recipient)` does.
 
     "drop" keeps the message and hangs up, "lose" hangs up without keeping it, "hang" keeps it and answers only
     after release(), a number keeps it and answers that many seconds later, and any other text is the refusal.
@@ -48,10 +48,11 @@ class MailServer:
 
     def __init__(self, *, tls=None, starttls=None, login=None, mechanism=None, most_connections=None):
         self.mails, self.script, self.refusals = [], deque(), {}
-        self.fate = lambda: 0
+        self.fate = lambda recipient: 0
         self.connections = self.open_connections = self.logins = 0
         self._released = threading.Event()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=200)
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply of several lines takes 40 ms
         self.port = self._listener.getsockname()[1]
         owner = self
 
@@ -107,7 +108,7 @@ class MailServer:
         return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
-        fate = self.script.popleft() if self.script else self.fate()
+        fate = self.script.popleft() if self.script else self.fate(envelope.rcpt_tos[0])
         if isinstance(fate, str) and fate[0].isdigit():
             return fate
         if fate != "lose":

@@ -1,0 +1,105 @@
+"""Asking a system for pages: one at a time with a stopwatch, or many at once through wrk."""
+
+import re
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from tests.support.shop import PASSWORD
+
+_WRK_SCRIPT = """
+local request_text, first, most, threads = os.getenv("REQUEST"), os.getenv("FIRST"), os.getenv("MOST"), {}
+sent, wrong = 0, 0
+function setup(thread) table.insert(threads, thread) end
+function request()
+    sent = sent + 1
+    local text = request_text:gsub("NUMBER", first + sent %% most)
+    local head, body = text:match("(.-)\\r\\n\\r\\n(.*)")
+    return head:gsub("Length: %%d+", "Length: " .. #body) .. "\\r\\n\\r\\n" .. body
+end
+function response(status) if status ~= %d then wrong = wrong + 1 end end
+function done(summary)
+    local errors = summary.errors
+    print("RESULT", summary.requests / summary.duration * 1e6, threads[1]:get("wrong") + errors.connect)
+end
+"""
+
+
+class Answer(NamedTuple):
+    status: int
+    text: str
+    seconds: float
+
+
+class Client:
+    """Bare sockets, so that the client adds as little as it can to a time."""
+
+    def __init__(self, system, form=None):
+        self.system, self.cookies = system, {}
+        page = self.get(form or system.forgot, keep_cookies=True).text
+        name, token = re.search(r'name="(csrf\w+)"[^>]*value="([^"]+)"', page).groups()
+        self.csrf = {name: token}
+
+    def _request(self, path, fields):
+        body = "" if fields is None else urlencode(self.csrf | fields)
+        cookies = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
+        head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: 127.0.0.1:{self.system.port}\r\nCookie: {cookies}"
+        form = f"\r\nContent-Type: application/x-www-form-urlencoded\r\nContent-Length: {len(body)}" if body else ""
+        return f"{head}{form}\r\n\r\n{body}"
+
+    def get(self, path, fields=None, keep_cookies=False):
+        request = self._request(path, fields).encode()
+        with socket.create_connection(("127.0.0.1", self.system.port)) as connection:
+            began = time.perf_counter()
+            connection.sendall(request)
+            received = b"".join(iter(lambda: connection.recv(65536), b""))
+            seconds = time.perf_counter() - began
+        text = received.decode()
+        if keep_cookies:
+            self.cookies |= re.findall(r"Set-Cookie: *([\w-]+)=([^;]*)", text)
+        return Answer(int(text[9:12]), text, seconds)
+
+    def post(self, path, email, keep_cookies=False):
+        return self.get(path, form_for(email), keep_cookies)
+
+    def start_load(self, path, email=None, *, status, seconds, clients=8, first=0, most=10**9):
+        """Return a function that waits, and gives requests a second and how many had another status.
+
+        NUMBER in the address counts up from `first`, and starts over after `most`.
+        """
+        script = self.system.folder / f"load-{status}.lua"
+        script.write_text(_WRK_SCRIPT % status)
+        request = self._request(path, form_for(email) if email else None)
+        options = ["-t1", f"-c{clients}", f"-d{seconds}s", "--timeout", "30s", "-s", script]
+        wrk = subprocess.Popen(
+            ["/usr/bin/env", f"REQUEST={request}", f"FIRST={first}", f"MOST={most}", "wrk", *options,
+             f"http://127.0.0.1:{self.system.port}"],
+            stdout=subprocess.PIPE,
+            text=True,
+        )  # fmt: skip
+        return lambda: [float(word) for word in wrk.communicate()[0].rpartition("RESULT")[2].split()]
+
+    def rate(self, *args, **options):
+        per_second, wrong = self.start_load(*args, **options)()
+        assert not wrong, f"{wrong} answers to {args[0]} had the wrong status"
+        return per_second
+
+
+def form_for(email):
+    """The fields of every system's forms; each ignores those of the others."""
+    return {"email": email} | dict.fromkeys(["password", "password1", "password_confirm"], PASSWORD)
+
+
+def queue_resets(system, count, first=0):
+    client = Client(system)
+    for number in range(first, first + count):
+        assert client.post(system.forgot, f"c{number}@example.com").status < 400
+
+
+def mebibytes(pid, field="VmRSS"):
+    """0 once the process is ending."""
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0
