@@ -6,7 +6,7 @@ PRAGMA user_version = 1;
 CREATE TABLE accounts (
     id             INTEGER PRIMARY KEY AUTOINCREMENT,
     -- What the shop sees. Random, so that it counts nothing and a restore cannot hand it out twice.
-    public_id      TEXT NOT NULL DEFAULT (lower(hex(randomblob(12)))),
+    public_id      TEXT NOT NULL UNIQUE DEFAULT (lower(hex(randomblob(12)))),
     email          TEXT NOT NULL UNIQUE COLLATE NOCASE,
     state          TEXT NOT NULL CHECK (state IN ('stranger', 'unconfirmed', 'active', 'disabled')),
     email_verified INTEGER NOT NULL DEFAULT 0,
@@ -16,8 +16,8 @@ CREATE TABLE accounts (
     created_at     INTEGER NOT NULL,
     asked_at       INTEGER
 ) STRICT;
-CREATE UNIQUE INDEX one_customer_per_public_id ON accounts (public_id) WHERE state IN ('active', 'disabled');
-CREATE INDEX accounts_by_state ON accounts (state, asked_at);
+-- No request moves an entry here. That would cost some addresses one page more than others, and show in their time.
+CREATE INDEX accounts_by_age ON accounts (state IN ('stranger', 'unconfirmed'), created_at);
 CREATE INDEX imported_costs ON accounts (imported_cost) WHERE imported_cost IS NOT NULL;
 
 -- Lets a restore erase again whoever was erased after the backup.
@@ -79,6 +79,8 @@ CREATE INDEX intents_by_closing ON intents (closed_at) WHERE closed_at IS NOT NU
 CREATE INDEX intents_unsent ON intents (closed_at) WHERE state = 'unsent';
 
 CREATE TRIGGER link_is_fixed BEFORE UPDATE OF token_hash, purpose, generation, expires_at ON intents
+WHEN (new.token_hash, new.purpose, new.generation, new.expires_at)
+    IS NOT (old.token_hash, old.purpose, old.generation, old.expires_at)
 BEGIN SELECT RAISE(ABORT, 'an intent keeps its link'); END;
 CREATE TRIGGER closing_is_final BEFORE UPDATE OF state ON intents
 WHEN new.state = 'active' OR old.state NOT IN ('active', 'superseded', 'unreadable')
@@ -184,8 +186,10 @@ END;
 -- Intents that are never mailed are tallied under a name that nothing reads: both kinds cost the same time.
 CREATE TRIGGER tally_intent AFTER INSERT ON intents
 BEGIN INSERT INTO tally VALUES (iif(new.lane < 3, 'intents', 'silent'), new.created_at, 1); END;
-CREATE TRIGGER tally_first_signup AFTER UPDATE OF lane ON intents WHEN old.lane = 3 AND new.lane < 3
-BEGIN INSERT INTO tally VALUES ('silent', new.created_at, -1), ('intents', new.created_at, 1); END;
+CREATE TRIGGER tally_request AFTER UPDATE OF asked_at ON intents BEGIN
+    INSERT INTO tally VALUES (iif(old.lane < 3, 'intents', 'silent'), new.created_at, -1),
+                             (iif(new.lane < 3, 'intents', 'silent'), new.created_at, 1);
+END;
 CREATE TRIGGER tally_redemption AFTER UPDATE OF state ON intents WHEN new.state = 'used'
 BEGIN INSERT INTO tally VALUES ('redemptions', new.closed_at, 1); END;
 CREATE TRIGGER tally_outcome AFTER UPDATE OF outcome ON attempts

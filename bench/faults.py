@@ -77,7 +77,7 @@ def faults():
         "Sender killed halfway": _killed_sender,
         "3 requests for one address, over a second apart: mails, links": _repeated_requests,
     }
-    columns = {name: {} for name in SYSTEMS if name != "the same, tuned"}
+    columns = {name: {} for name in SYSTEMS if name != "allauth + mailer, tuned"}
     for label, scenario in scenarios.items():
         for name, column in columns.items():
             with SYSTEMS[name](**SHORT_WAITS) as system:

@@ -25,10 +25,13 @@ BEGIN;
     (id, account_id, purpose, generation, token_hash, lane, created_at, asked_at, expires_at)
     SELECT n, n * 7919 % {ACCOUNTS} + 1, 'reset', 1, randomblob(20), 0, {{start}} + n * 2500, {{start}} + n * 2500,
            {{start}} + n * 2500 + 3600000 FROM up;
-INSERT INTO attempts (intent_id, mail, lease_id, replay, started_at) SELECT id, 1, id / 24 + 1, 0, created_at FROM intents;
+INSERT INTO attempts (intent_id, mail, lease_id, replay, started_at)
+    SELECT id, 1, id / 24 + 1, 0, created_at FROM intents;
 UPDATE attempts SET outcome = iif(id % 50, 'accepted', 'unknown'), ended_at = started_at + 90,
-    reason = iif(id % 50, NULL, 'timeout'), code = iif(id % 50, 250, NULL), correlation = iif(id % 50, hex(randomblob(6)), NULL);
-INSERT INTO resolutions (attempt_id, kind, at) SELECT id, 'link_opened', ended_at FROM attempts WHERE outcome = 'unknown';
+    reason = iif(id % 50, NULL, 'timeout'), code = iif(id % 50, 250, NULL),
+    correlation = iif(id % 50, hex(randomblob(6)), NULL);
+INSERT INTO resolutions (attempt_id, kind, at)
+    SELECT id, 'link_opened', ended_at FROM attempts WHERE outcome = 'unknown';
 UPDATE intents SET state = iif(id % 4, 'used', 'expired'), closed_at = created_at + 60000;
 UPDATE leases SET state = 'released';
 {_COUNT.format(5_000_000)} INSERT INTO audit (at, event, account_id)

@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.clients import Client, mebibytes, queue_resets
 from bench.systems import CUSTOMERS, SYSTEMS, FlaskSecurity, Shopdoor, all_systems
 from bench.tables import print_columns, print_table
-from tests.support.shop import wait_for
+from tests.support.shop import PASSWORD, wait_for
 
 ROUNDS, SECONDS = 3, 4
 
@@ -21,6 +21,7 @@ def pages():
         columns = {
             name: {label: statistics.median(each[name][label] for each in rounds) for label in rounds[0][name]}
             | {"Worker memory afterwards, MiB": max(map(mebibytes, system.workers))}
+            | {"Worker's peak memory, MiB": max(mebibytes(pid, "VmHWM") for pid in system.workers)}
             for name, system in systems.items()
         }
     print_columns("Requests a second", columns)
@@ -41,6 +42,8 @@ def _page_rates(system, turn):
         client.post("/login", "c0@example.com", keep_cookies=True)
         rates["`/session` check"] = client.rate("/session", status=200, seconds=SECONDS)
         rates["Sign-in post"] = client.rate("/login", "cNUMBER@example.com", status=302, seconds=2, most=CUSTOMERS)
+        for _ in range(6):  # so that both workers have loaded the word lists
+            client.get("/change-password", {"current_password": PASSWORD, "password": "password123"})
     return rates
 
 
@@ -65,10 +68,10 @@ def drain():
         "Answer in 50 ms, 12 connections": (0.05, 12),
         "Answer in 0 ms, default connections": (0, None),
     }
-    columns = {name: {} for name in ("Shopdoor", "the same, tuned", "allauth + post_office")}
+    columns = {name: {} for name in ("Shopdoor", "allauth + mailer, tuned", "allauth + post_office")}
     for label, (delay, connections) in cases.items():
         for name, column in columns.items():
-            if name == "the same, tuned" and connections:
+            if name == "allauth + mailer, tuned" and connections:
                 continue  # django-mailer has one connection
             rounds = 1 if delay else ROUNDS
             with SYSTEMS[name](customers=1000 * rounds) as system:
@@ -76,7 +79,6 @@ def drain():
             column[label], peak = statistics.median_low(runs)
             if not delay:
                 column["Sender's peak memory, MiB"] = peak
-    columns["allauth + mailer, tuned"] = columns.pop("the same, tuned")
     print_columns("Drain of 1,000 mails, mails a second", columns)
 
 

@@ -75,7 +75,7 @@ def _shopdoor_rows():
 def storage():
     rows = _shopdoor_rows()
     peers = {
-        "django-mailer": ("the same, tuned", "mailer_message", "mailer_messagelog"),
+        "django-mailer": ("allauth + mailer, tuned", "mailer_message", "mailer_messagelog"),
         "post_office": ("allauth + post_office", "post_office_email", "post_office_log"),
     }
     for label, (name, *tables) in peers.items():

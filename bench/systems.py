@@ -128,7 +128,7 @@ SYSTEMS = {
     "Shopdoor": Shopdoor,
     "Flask-Security": FlaskSecurity,
     "allauth + mailer": partial(Allauth, "mailer", False),
-    "the same, tuned": partial(Allauth, "mailer", True),
+    "allauth + mailer, tuned": partial(Allauth, "mailer", True),
     "allauth + post_office": partial(Allauth, "post_office", True),
 }
 

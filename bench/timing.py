@@ -18,22 +18,30 @@ def auc(slower, faster):
     return sum(bisect_left(faster, seconds) for seconds in slower) / len(slower) / len(faster)
 
 
+def addresses(numbers, ending="com"):
+    return [f"c{number}@example.{ending}" for number in numbers]
+
+
 def compare(system, path, numbers, extra=None):
-    """Known against unknown addresses, interleaved at random. Both kinds are of one length and sort among each other."""
-    client, times = Client(system, path), {"com": [], "org": []}
-    turns = [(number, ending) for number in numbers for ending in times]
+    """Known against unknown addresses, which are alike in length and order."""
+    return race(system, path, addresses(numbers), addresses(numbers, "org"), extra)
+
+
+def race(system, path, these, those, extra=None):
+    """Interleaved at random."""
+    client, times = Client(system, path), ([], [])
+    turns = [(side, address) for side, group in enumerate((these, those)) for address in group]
     random.Random(path).shuffle(turns)
-    for number, ending in turns:
-        address = f"c{number}@example.{ending}"
+    for side, address in turns:
         answer = client.get(path, {"email": address} | extra) if extra else client.post(path, address)
         assert answer.status < 400
-        times[ending].append(answer.seconds)
-    return auc(times["com"], times["org"])
+        times[side].append(answer.seconds)
+    return auc(*times)
 
 
 def timing():
     columns = {}
-    for name in SYSTEMS.keys() - {"the same, tuned"}:
+    for name in (name for name in SYSTEMS if name != "allauth + mailer"):
         with SYSTEMS[name](customers=4 * SAMPLES) as system:
             ours = isinstance(system, Shopdoor)
             compare(system, system.forgot, range(200))  # warms both workers
@@ -42,9 +50,7 @@ def timing():
                 "Forgot-password, first request": compare(system, system.forgot, forgot),
                 "Signup, first request": compare(system, system.signup, signup),
             } | (_repeats(system, forgot, signup) if ours else {})
-    print_columns(
-        "Timing AUC, known against unknown addresses", {name: columns[name] for name in SYSTEMS if name in columns}
-    )
+    print_columns("Timing AUC, known against unknown addresses", columns)
 
 
 def _repeats(system, forgot, signup):
@@ -53,12 +59,10 @@ def _repeats(system, forgot, signup):
         "Signup, repeated": compare(system, system.signup, signup),
         "Signup after a forgot-password": compare(system, system.signup, forgot),
     }
+    fresh, wrong = addresses(range(3000, 3000 + SAMPLES)), {"password": "not the password"}
+    found["Known addresses only: first request against repeat"] = race(system, system.forgot, fresh, addresses(signup))
     system.start_sender().wait()
-    wrong = {"password": "not the password"}
-    fresh = range(3000, 3000 + SAMPLES)
-    compare(system, system.forgot, fresh)
-    system.start_sender().wait()
-    found["Forgot-password, repeated after the sender ran"] = compare(system, system.forgot, fresh)
+    found["Forgot-password, repeated after the sender ran"] = compare(system, system.forgot, forgot)
     found["Failed sign-in"] = compare(system, "/login", range(SAMPLES), wrong)
     imported = bcrypt.hashpw(b"old", bcrypt.gensalt(8)).decode()
     system.shop.sql(

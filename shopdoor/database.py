@@ -74,7 +74,7 @@ def connect(path: Path | str) -> sqlite3.Connection:
     )
     connection.executescript(
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
-        "PRAGMA journal_size_limit = 8388608"
+        "PRAGMA journal_size_limit = 8388608; PRAGMA wal_autocheckpoint = 3000"
     )
     return connection
 
@@ -82,6 +82,7 @@ def connect(path: Path | str) -> sqlite3.Connection:
 def create_database(path: Path) -> None:
     path.touch(0o600, exist_ok=False)
     with closing(connect(path)) as connection:
+        connection.execute("PRAGMA page_size = 2048")  # a request changes one short row in each of a dozen pages
         connection.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {(ASSETS / 'schema.sql').read_text()} COMMIT;")
 
 
@@ -133,7 +134,10 @@ class Database:
                 waited = time.monotonic() - began
                 if waited > LOCK_TIMEOUT:
                     raise DatabaseProblem("The database cannot be used: database is locked.")
-                time.sleep(0.00005 + waited / 100)
+                if waited < 0.0005:  # most turns end sooner than a sleep would
+                    os.sched_yield()
+                else:
+                    time.sleep(waited / 100)
             yield
         finally:
             os.close(folder)

@@ -1,8 +1,10 @@
 """The rules for a new password, and checking a typed one without showing what it was checked against."""
 
+import ctypes
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from argon2 import PasswordHasher
 
@@ -14,10 +16,20 @@ from shopdoor.settings import Settings
 MAX_LENGTH = 256
 MAX_OLD_LENGTH = 1024  # some old schemes take time in proportion to the length
 
+_libc = ctypes.CDLL(None)
 _hasher = PasswordHasher(time_cost=2, memory_cost=19456, parallelism=1)  # OWASP's Argon2id
 OWN_COST = hashes.Cost(f"argon2id {_hasher.memory_cost} {_hasher.time_cost} {_hasher.parallelism}", 1)
 
 
+@contextmanager
+def _memory_returned() -> Iterator[None]:
+    """glibc would keep a hash's working memory, 19 MiB or more, for the rest of a worker's life."""
+    yield
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(0)
+
+
+@_memory_returned()
 def hash_password(password: str) -> str:
     return _hasher.hash(unicodedata.normalize("NFC", password))
 
@@ -58,16 +70,19 @@ def imported_costs(tx: Tx) -> list[hashes.Cost]:
     return [hashes.Cost.parse(label) for label in labels]
 
 
+@_memory_returned()
 def verify(password: str, stored: str | None, others: Iterable[hashes.Cost] = ()) -> bool:
     """A failure does the same work whatever `stored` is: the dearest hash of every scheme that the shop holds."""
     if len(password) > MAX_OLD_LENGTH:
         return False
-    dearest = dict(sorted([OWN_COST, *others]))
     own = hashes.cost_of(stored) if stored else None
+    dearest = dict([OWN_COST, *sorted([*others, own or OWN_COST])])
     # An imported hash was made from the password as typed, and Shopdoor's from its NFC form.
     for spelling in {password, unicodedata.normalize("NFC", password)}:
-        if stored and own and hashes.matches(spelling, stored):
-            return True
-        for scheme, rounds in dearest.items():
-            hashes.spend(spelling, scheme, rounds - (own.rounds if own and own.scheme == scheme else 0))
+        for scheme, rounds in dearest.items():  # always in one order, which shows in the time too
+            if stored and own and own.scheme == scheme:
+                if hashes.matches(spelling, stored):
+                    return True
+                rounds -= own.rounds
+            hashes.spend(spelling, scheme, rounds)
     return False

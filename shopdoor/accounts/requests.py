@@ -21,12 +21,15 @@ def request_link(home: Home, email: str, client: str, *, signup: bool) -> None:
     """Signup and forgot-password: the same statements, whatever exists."""
     with home.db.write() as tx:
         limits.count_post(tx, home, "signup" if signup else "forgot", client)
-        # Setting email to itself makes a known address rewrite the index page that a new one does.
+        tx.run(
+            "INSERT INTO accounts (email, state, created_at) VALUES (:email, 'stranger', :now) ON CONFLICT DO NOTHING",
+            email=email,
+        )
+        # Setting a column to itself makes a known address rewrite the index page that a new one has just written.
         [account] = tx.all(
-            """INSERT INTO accounts (email, state, created_at, asked_at) VALUES (:email, :state, :now, :now)
-               ON CONFLICT (email) DO UPDATE SET
-                   email = email, asked_at = :now, state = iif(state = 'stranger', :state, state)
-               RETURNING id, email, state""",
+            """UPDATE accounts SET
+                   email = email, public_id = public_id, asked_at = :now, state = iif(state = 'stranger', :state, state)
+               WHERE email = :email RETURNING id, email, state""",
             email=email,
             state="unconfirmed" if signup else "stranger",
         )

@@ -112,8 +112,7 @@ def _admit(tx: Tx, customers: list[Customer], dry_run: bool) -> list[Customer]:
     tx.run_many(
         """INSERT INTO accounts (email, state, external_id, password_hash, imported_cost, created_at, public_id)
            VALUES (:email, :state, :external_id, :password_hash, :imported_cost, :now,
-                   iif(:public_id IS NULL OR EXISTS (SELECT 1 FROM accounts
-                                                     WHERE public_id = :public_id AND state IN ('active', 'disabled')),
+                   iif(:public_id IS NULL OR EXISTS (SELECT 1 FROM accounts WHERE public_id = :public_id),
                        lower(hex(randomblob(12))), :public_id))
            ON CONFLICT (email) DO UPDATE SET
                email = :email, state = :state, external_id = :external_id, password_hash = :password_hash,

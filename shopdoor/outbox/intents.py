@@ -46,8 +46,9 @@ def _upsert(tx: Tx, keys: Keys, account_id: int, purpose: Purpose, payload: Payl
            FROM intents WHERE account_id = :account AND purpose = :purpose
            ON CONFLICT (account_id, purpose) WHERE state = 'active' DO UPDATE SET
                asked_at = max(asked_at, :now),
-               due_at = iif(lane < 3 AND due_at < :now, due_at, :now),
-               lane = min(lane, :lane)
+               due_at = iif((lane < 3 OR :lane = 3) AND due_at < :now, due_at, :now),
+               lane = min(lane, :lane),
+               token_hash = token_hash  -- rewrites its index, so that a repeat takes as long as a first request
            RETURNING id""",
         account=account_id,
         purpose=purpose,

@@ -52,7 +52,8 @@ class Retention:
     def _forget(self, tx: Tx) -> int:
         stale = tx.all(
             f"""SELECT id, email, state FROM accounts
-                WHERE state IN ('stranger', 'unconfirmed') AND asked_at < :now - :kept AND NOT EXISTS
+                WHERE (state IN ('stranger', 'unconfirmed')) = 1
+                  AND created_at < :now - :kept AND asked_at < :now - :kept AND NOT EXISTS
                     (SELECT 1 FROM intents WHERE account_id = accounts.id
                                              AND {intents.LINK_STANDS} AND expires_at > :now)
                 LIMIT :batch""",
