@@ -92,7 +92,7 @@ def tab(request, shop):
 def test_the_customers_journey(shop, server, tab):
     def newest_mail():
         shop.send()
-        return server.mails[-1]
+        return server.to(ANN)[-1]
 
     base = shop.home.settings.base_url
     policy = tab.page.goto(f"{base}/").headers["content-security-policy"]
