@@ -95,7 +95,10 @@ def _page_times(system):
         answers = [client.post(path, address(n)) if address else client.get(path) for n in range(count)]
         assert all(answer.status < 400 for answer in answers), label
         times[f"{label}, ms"] = 1000 * statistics.median(answer.seconds for answer in answers)
-    erasures = [admin.get(f"/admin/customers/{number}/erase", {}) for number in range(20, 25)]
+    erasures = []
+    for number in range(20, 25):
+        erasures.append(admin.get(f"/admin/customers/{number}/erase", {}))
+        time.sleep(1)  # the search of the file goes on after the answer
     times["Admin erase post, ms"] = 1000 * statistics.median(answer.seconds for answer in erasures)
     _run(system, "send")
     return times

@@ -163,12 +163,16 @@ class Database:
         with self._connection() as (_, driver):
             driver.execute("VACUUM INTO ?", [str(target)])
 
+    def checkpoint(self) -> None:
+        """Copy the WAL into the file now, so that no writer has to during its turn."""
+        self.script("PRAGMA wal_checkpoint(PASSIVE)")
+
     def empty_wal(self, patience: float = 0) -> bool:
         """Truncate the WAL, which keeps old versions of pages. Never waits on a reader while blocking writers."""
         give_up = time.monotonic() + patience
         with self._connection() as (_, driver):
             while True:
-                driver.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                self.checkpoint()
                 with self._turn():
                     driver.execute("PRAGMA busy_timeout = 0")
                     try:
@@ -179,18 +183,16 @@ class Database:
                     return not busy
                 time.sleep(0.02)
 
-    def scrub(self, addresses: Sequence[str], patience: float) -> bool:
-        """See deleted addresses out of the files. False if a reader kept the WAL from being emptied.
+    def occurrences(self, texts: Sequence[str]) -> int:
+        """Count them in the file. grep does that, because closing the file here would drop SQLite's locks on it."""
+        wanted = "\n".join(texts).encode()
+        search = subprocess.run(["grep", "-oaFzf-", self.path], input=wanted, capture_output=True, check=False)
+        return search.stdout.count(b"\0")
 
-        secure_delete misses the stale copy that a page split now and then leaves behind; only a rebuild
-        removes that. grep does the looking because closing the file here would drop SQLite's locks on it.
-        """
-        if not self.empty_wal(patience):
-            return False
-        search = subprocess.run(["grep", "-qaFzf-", self.path], input="\n".join(addresses).encode(), check=False)
-        if search.returncode == 1:
-            return True
-        self.script("VACUUM")
+    def rebuild(self, patience: float) -> bool:
+        """Only this removes the stale copy of a row that a page split now and then hides from secure_delete."""
+        with self._turn():
+            self.script("VACUUM")
         return self.empty_wal(patience)
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.shop import PASSWORD, text_of
+from tests.support.shop import PASSWORD, text_of, wait_for
 
 ANN, HOUR, DAY = "ann.unusual@example.com", 3600, 86400
 
@@ -106,4 +106,25 @@ def test_a_long_reader_delays_the_clean_up_but_blocks_nobody(shop):
         shop.ask("bob@example.com")
         assert shop.files_holding(ANN)
     shop.send()
-    assert shop.files_holding(ANN) == []
+    wait_for(lambda: shop.files_holding(ANN) == [])
+
+
+@pytest.mark.parametrize("erase", [by_command, by_admin, by_customer])
+def test_erasing_finds_a_stale_copy_in_the_unused_part_of_a_page(shop, erase):
+    ann = shop.customer(ANN)
+    with closing(sqlite3.connect(shop.home.db.path)) as careless:
+        careless.executescript(
+            f"""PRAGMA secure_delete = OFF; CREATE TABLE split (email);
+                INSERT INTO split VALUES ('padded {ANN}'), ('kept'); DELETE FROM split WHERE rowid = 1"""
+        )
+    erase(shop, ann)
+    wait_for(lambda: shop.files_holding(ANN) == [])
+
+
+def test_an_address_within_another_is_no_reason_to_rebuild(shop):
+    ann = shop.customer(ANN)
+    shop.customer(f"jo{ANN}")
+    shop.home.close()
+    before = shop.column("PRAGMA schema_version")
+    by_command(shop, ann)
+    assert shop.column("PRAGMA schema_version") == before

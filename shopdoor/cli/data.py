@@ -91,9 +91,7 @@ def erase(email: str, yes: bool) -> None:
     email = clean_address(email)
     with closing(open_home(home_path())) as home:
         confirm(yes, "This erases the account for good.")
-        scrubbed = erasing.erase(home, email, patience=15)
-    if scrubbed is None:
-        raise Problem("Nothing is held on that address.")
+        scrubbed = erasing.erase(home, email)
     click.echo(
         "Erased." if scrubbed else "Erased. Something is reading the database, so the sender will clear its WAL."
     )

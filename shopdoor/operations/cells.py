@@ -2,12 +2,13 @@
 
 import re
 
+_RISKY = re.compile(r"'+\d|'*\s*[-=+@]|'*[\t\r]")
 
-def defuse(cell: object) -> str:
-    text = "" if cell is None else str(cell)
-    return f"'{text}" if re.match(r"'+\d|'*\s*[-=+@]|'*[\t\r]", text) else text
+
+def defuse(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _RISKY.match(cell) else cell
 
 
 def undefuse(text: str) -> str:
     """Also drops the apostrophe that Shopify puts before a long number."""
-    return text[1:] if re.match(r"'(\d|'+\d|'*\s*[-=+@]|'*[\t\r])", text) else text
+    return text[1:] if text.startswith("'") and (text[1:2].isdecimal() or _RISKY.match(text, 1)) else text

@@ -26,15 +26,19 @@ class Retention:
         for rule in rules:
             with self._home.db.write() as tx:
                 more |= rule(tx) >= BATCH
-        if self._forgotten and not more:
+        if more:
+            self._home.db.checkpoint()
+        elif self._forgotten:
             self.scrub(patience=0)
         return more
 
     def scrub(self, patience: float) -> None:
         db = self._home.db
-        thorough = self._forgotten and db.path.stat().st_size < _SMALL_DATABASE
-        if db.scrub(self._forgotten, patience) if thorough else db.empty_wal(patience):
-            self._forgotten.clear()
+        if not db.empty_wal(patience):
+            return
+        if self._forgotten and db.path.stat().st_size < _SMALL_DATABASE and db.occurrences(self._forgotten):
+            db.rebuild(patience)
+        self._forgotten.clear()
 
     def _expire(self, tx: Tx) -> int:
         expired = tx.all(

@@ -6,7 +6,7 @@ from werkzeug import Response
 
 from shopdoor.accounts import customers, passwords, requests, signins
 from shopdoor.database import Tx
-from shopdoor.operations.erasing import erase
+from shopdoor.operations.erasing import erase_promptly
 from shopdoor.web import context, cookies
 from shopdoor.web.context import home
 from shopdoor.web.forms import ChangePasswordForm, Form, PasswordForm, SignInForm
@@ -111,5 +111,5 @@ def delete_account() -> ResponseReturnValue:
     form = PasswordForm()
     if not _knows_password(form, "password"):
         return render_template("delete-account.html", form=form)
-    erase(home(), g.customer.email)
+    erase_promptly(home(), g.customer.email)
     return _signed_out("Your account is deleted.")

@@ -9,7 +9,7 @@ from werkzeug import Response
 from shopdoor import audit
 from shopdoor.accounts import customers, requests, signins
 from shopdoor.operations import alerts, reports, story
-from shopdoor.operations.erasing import erase
+from shopdoor.operations.erasing import erase_promptly
 from shopdoor.operations.timeline import timeline
 from shopdoor.operations.wording import CAUSES, PURPOSES, Times
 from shopdoor.outbox import decisions
@@ -140,7 +140,7 @@ def erase_customer(account_id: int) -> Response:
     with home().db.read() as tx:
         account = customers.by_id(tx, account_id)
     if account:
-        erase(home(), account.email, g.admin.id)
+        erase_promptly(home(), account.email, g.admin.id)
     flash("The account is erased.")
     return see("/admin/customers")
 
