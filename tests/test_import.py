@@ -96,6 +96,12 @@ def test_the_columns_of_other_systems(shop, content, external_id, has_password):
     assert stored == [("ann@example.com", external_id, has_password, False)]
 
 
+def test_an_id_that_a_spreadsheet_has_rewritten(shop):
+    result = take_in(shop, "id;email\n12,0;a@example.com\n7.12346E+12;b@example.com\n1.5;c@example.com")
+    assert "line 3: a spreadsheet has rounded the id" in result.stderr
+    assert accounts(shop) == [("a@example.com", "active", "12"), ("c@example.com", "active", "1.5")]
+
+
 def test_an_ambiguous_or_missing_column_changes_nothing(shop):
     content = "Email,Customer email\na@example.com,b@example.com"
     assert "--email-column" in take_in(shop, content).stderr

@@ -79,20 +79,26 @@ def _customer(record: Record) -> Customer:
     state = _STATES.get(fields.get("active", "").lower())
     if state is None:
         raise Problem("the active flag is not one of 1, 0, true, false, yes and no")
-    external_id = undefuse(fields.get("id", ""))
-    if len(external_id) > 200 or not external_id.isprintable():
-        raise Problem("the id is too long or holds control characters")
     public_id = fields.get("shopdoor_id", "")
     stored = fields.get("password", "")
     cost = hashes.cost_of(stored)
     return Customer(
         email,
         state,
-        external_id or None,
+        _external_id(undefuse(fields.get("id", ""))),
         public_id if re.fullmatch(r"[0-9a-f]{24}", public_id) else None,
         stored if cost else None,
         cost.label if cost and cost != passwords.OWN_COST else None,
     )
+
+
+def _external_id(text: str) -> str | None:
+    if len(text) > 200 or not text.isprintable():
+        raise Problem("the id is too long or holds control characters")
+    if re.fullmatch(r"\d[.,]\d+[Ee]\+\d+", text):
+        raise Problem("a spreadsheet has rounded the id; use the file as the old shop exported it")
+    whole_number = re.fullmatch(r"(\d+)[.,]0+", text)
+    return whole_number[1] if whole_number else text or None
 
 
 def _admit(tx: Tx, customers: list[Customer], dry_run: bool) -> list[Customer]:
