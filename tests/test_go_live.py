@@ -76,6 +76,7 @@ def start_nginx(machine, port):
         ("/etc/letsencrypt/live/localhost/fullchain.pem", "site.pem"),
         ("/etc/letsencrypt/live/localhost/privkey.pem", "site.pem"),
         ("/var/log/nginx/shopdoor.log", "access.log"),
+        ("location / {", "location / { client_max_body_size 9m;"),
     )
     temporary = "".join(f"{kind}_temp_path temp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     # The laxest setting that an owner's nginx might have.
@@ -120,6 +121,8 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     assert schedule == ["*"] * 5
     machine.start("cron", "/bin/sh", "-c", "exec " + cron_command.replace(r"\%", "%"))
     save_example("headers_shop.py", machine.folder)
+    with (machine.folder / "headers_shop.py").open("a") as shop_code:
+        shop_code.write('app.post("/")(lambda: str(len(request.get_data())))')
     flask = machine.shopdoor.with_name("flask")
     machine.start("shop", flask, "--app", machine.folder / "headers_shop.py", "run", "--port", shop_port)
     authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(machine.folder / "site.pem")
@@ -155,11 +158,16 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     assert browser.get("/members/x").status == 302
     assert browser.get("/account/signup", data=b"x" * 30_000).status == 413
 
+    upload = b"x" * (2 << 20)
+    assert browser.get("/", data=upload).text == str(len(upload))
+
     web.terminate()
     web.wait()
     assert "WORKER TIMEOUT" not in (machine.folder / "web.log").read_text()
     assert browser.get(mail.link).status == 502
     assert browser.get("/members/x", FORGED).status >= 500
+    assert json.loads(browser.get("/", FORGED).text) == GUEST
+    assert browser.get("/", data=upload).text == str(len(upload))
     logs = "".join(log.read_text() for log in machine.folder.glob("*.log"))
     assert "/account/link" in logs and mail.token not in logs and ANN not in logs
     assert (machine.folder / "cron.log").read_text() == ""
