@@ -1,6 +1,7 @@
 """The faults that people report against other systems."""
 
 import http.client
+import io
 import re
 import socket
 import sqlite3
@@ -83,6 +84,32 @@ def test_a_form_without_its_cookie_comes_back_with_the_address(shop):
         assert (page.status_code, f'value="{ANN}"' in page.text, "x1y2" in page.text) == (200, True, False)
         assert "send it again" in text_of(page)
     assert shop.events == []
+
+
+def test_input_that_no_browser_form_sends_is_no_error(shop, server):
+    visitor = shop.visitor()
+    for body in ({"json": {"email": 5}}, {"json": [1]}, {"data": {"email": (io.BytesIO(b"a@b.org"), "file")}}):
+        assert "Enter an email address" in text_of(visitor.open("/signup", method="POST", **body))
+    assert visitor.open("/static/" + "é" * 150).status_code == 404
+    shop.ask(ANN)
+    shop.send()
+    assert visitor.use(server.mails[0], "plum orbit 20192019\u0663\n").status_code == 302
+
+
+def test_a_browser_that_knew_the_old_password_cannot_keep_the_customer_out(shop, server):
+    former, ann = shop.customer(ANN), shop.visitor("192.0.2.1")
+    shop.ask(ANN)
+    shop.send()
+    ann.use(server.mails[1], OTHER_PASSWORD)
+    assert [former.sign_in(ANN).status_code for _ in range(11)][-1] == 429
+    assert ann.sign_in(ANN, OTHER_PASSWORD).status_code == 302
+
+
+def test_a_new_sign_in_ends_the_browsers_earlier_one(shop):
+    ann, admin = shop.customer(ANN), shop.admin()
+    ann.sign_in(ANN)
+    admin.post("/admin/login", email=ADMIN, password=PASSWORD)
+    assert (ann.email, shop.column("SELECT count(*) FROM signins")) == (ANN, [2])
 
 
 @pytest.mark.parametrize("seconds", [20 * 3600, -5])

@@ -54,7 +54,7 @@ def _part_to_judge(password: str) -> str:
     most = 30 if len(set(password) & set("4@({[<691!|7$5+")) > 9 else 72
     if len(password) > most:
         password = re.sub(r"(.+?)\1{3,}", r"\1\1\1", password)  # so that a long repeat hides nothing after it
-    return password[:most]
+    return password[:most].replace("\n", " ")  # a line break trips up its search for dates
 
 
 def imported_costs(tx: Tx) -> list[hashes.Cost]:

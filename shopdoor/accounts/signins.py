@@ -24,7 +24,14 @@ class Guess(NamedTuple):
     email: str
     password: str
     client: str
-    familiar: bool = False  # this browser has signed in as that address before, or used its reset link
+    familiar: bool = False  # this browser has known the present password
+
+
+def familiar_mark(home: Home, realm: Realm, email: str) -> str:
+    """For a browser to keep once it has proved itself. A new password makes the old marks worthless."""
+    with home.db.read() as tx:
+        holder = tx.one(_CREDENTIALS[realm], email=email)
+    return home.keys.limit(f"familiar {email.lower()} {holder.password_hash if holder else ''}").hex()
 
 
 def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> "Row | None":

@@ -89,6 +89,7 @@ def change_password() -> ResponseReturnValue:
     with home().db.write() as tx:
         _still_signed_in(tx)
         signin = customers.change_password(tx, home().keys, g.customer, password_hash)
+    context.become_familiar(g.customer.email)
     flash("Your password is changed, and your other devices are signed out.")
     return start_signin(see("/"), signin)
 

@@ -45,8 +45,10 @@ def wording() -> dict[str, object]:
 def login() -> ResponseReturnValue:
     form = SignInForm()
     if form.validate_on_submit():
-        if signin := signins.sign_in_admin(home(), context.guess(form.email.address, form.password.text)):
-            context.become_familiar(form.email.address)
+        if signin := signins.sign_in_admin(home(), context.guess(form.email.address, form.password.text, "admin")):
+            context.become_familiar(form.email.address, "admin")
+            if earlier := cookies.ADMIN.read(home().settings):
+                signins.sign_out(home(), earlier)
             return cookies.ADMIN.write(home().settings, see("/admin/"), signin)
         form.reject("password", "The address or the password is not right.")
     return render_template("admin/login.html", form=form)
@@ -150,18 +152,14 @@ def audit_trail() -> str:
     until = request.args.get("until", type=date.fromisoformat)
     if until and not 1970 < until.year < 9999:
         until = None
-    filters = {
-        "event": request.args.get("event", ""),
-        "account": _number("account"),
-        "admins": request.args.get("admins"),
-        "until": until,
-    }
+    event, account_id, admins = request.args.get("event", ""), _number("account"), request.args.get("admins")
+    filters = {"event": event, "account": account_id, "admins": admins, "until": until}
     with home().db.read() as tx:
         rows, older = reports.audit_page(
             tx,
-            event=request.args.get("event", ""),
-            account_id=_number("account"),
-            admins_only=bool(filters["admins"]),
+            event=event,
+            account_id=account_id,
+            admins_only=bool(admins),
             until=reports.start_of(until + timedelta(1), home().settings.zone) if until else None,
             before_id=_number("before"),
         )

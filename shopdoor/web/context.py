@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from flask import current_app, request, session
 
-from shopdoor.accounts.signins import Guess
+from shopdoor.accounts.signins import Guess, Realm, familiar_mark
 from shopdoor.home import Home
 from shopdoor.settings import Settings, origin_of
 
@@ -35,16 +35,12 @@ def _parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None
     return getattr(address, "ipv4_mapped", None) or address
 
 
-def _mark(email: str) -> str:
-    return home().keys.limit(f"familiar {email.lower()}").hex()
+def guess(email: str, password: str, realm: Realm = "customer") -> Guess:
+    return Guess(email, password, client(), session.get("familiar") == familiar_mark(home(), realm, email))
 
 
-def guess(email: str, password: str) -> Guess:
-    return Guess(email, password, client(), session.get("familiar") == _mark(email))
-
-
-def become_familiar(email: str) -> None:
-    session["familiar"] = _mark(email)
+def become_familiar(email: str, realm: Realm = "customer") -> None:
+    session["familiar"] = familiar_mark(home(), realm, email)
 
 
 def within_shop(url: str | None, settings: Settings) -> str | None:

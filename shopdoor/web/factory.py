@@ -1,6 +1,7 @@
 """Building the Flask app for a home."""
 
 import logging
+import os
 from pathlib import Path
 
 from flask import Flask, Response, abort, request, send_from_directory
@@ -49,7 +50,7 @@ def create_app(home: Home | None = None) -> Flask:
     @app.get("/static/<path:name>")
     def static(name: str) -> Response:
         for folder in home.search_path("static"):
-            if (file := safe_join(str(folder), name)) and len(name) < 200 and Path(file).is_file():
+            if (file := safe_join(str(folder), name)) and os.path.isfile(file):
                 return send_from_directory(folder, name, max_age=_CACHE_SECONDS)
         raise NotFound
 

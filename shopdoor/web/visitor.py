@@ -102,5 +102,7 @@ def accept_new_password(form: NewPasswordForm, email: str) -> bool:
 
 def start_signin(response: Response, token: str) -> Response:
     settings = home().settings
+    if earlier := cookies.CUSTOMER.read(settings):
+        signins.sign_out(home(), earlier)
     cookies.CUSTOMER.write(settings, response, token, signins.CUSTOMER_LIFETIME // SECOND)
     return cookies.ASKED.delete(settings, response) if cookies.ASKED.read(settings) else response
