@@ -12,6 +12,7 @@ CREATE TABLE accounts (
     email_verified INTEGER NOT NULL DEFAULT 0,
     password_hash  TEXT CHECK (password_hash IS NULL OR state IN ('active', 'disabled')),
     imported_cost  TEXT,  -- scheme and cost of an imported hash, until a sign-in replaces it
+    imported       INTEGER NOT NULL DEFAULT 0,
     external_id    TEXT,
     created_at     INTEGER NOT NULL,
     asked_at       INTEGER
@@ -19,6 +20,7 @@ CREATE TABLE accounts (
 -- No request moves an entry here. That would cost some addresses one page more than others, and show in their time.
 CREATE INDEX accounts_by_age ON accounts (state IN ('stranger', 'unconfirmed'), created_at);
 CREATE INDEX imported_costs ON accounts (imported_cost) WHERE imported_cost IS NOT NULL;
+CREATE INDEX verified_external_ids ON accounts (external_id) WHERE email_verified AND external_id IS NOT NULL;
 
 -- Lets a restore erase again whoever was erased after the backup.
 CREATE TABLE erasures (public_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;

@@ -18,6 +18,7 @@ from shopdoor.settings import Settings
 from shopdoor.settings_file import load_settings
 
 SETTINGS, KEY, DATABASE = "settings.env", "secret.key", "shopdoor.sqlite3"
+IN_USE = "in-use"  # empty; only the locks on it mean anything, and they end with their processes
 OVERRIDES = ("templates", "static")
 
 
@@ -27,7 +28,7 @@ class Home:
     settings: Settings
     keys: Keys
     db: Database
-    in_use: BinaryIO  # a shared lock on the key file, so that a restore can tell
+    in_use: BinaryIO  # a shared lock, so that a restore can tell
 
     def search_path(self, folder: str) -> list[Path]:
         """The owner's overrides, then Shopdoor's own files."""
@@ -64,7 +65,10 @@ def open_database(path: Path, clock: Clock = system_clock) -> Database:
     """For the commands that must work without the key, or on an older schema."""
     check_owner(path)
     if not (path / SETTINGS).is_file():
-        raise Problem(f"{path} is not a Shopdoor home: it has no {SETTINGS}. Run `shopdoor init`, or pass --home.")
+        raise Problem(
+            f"{path} is not a Shopdoor home: it has no {SETTINGS}. "
+            "Run this as the user who has the home, pass --home, or make one with `shopdoor init`."
+        )
     if not (path / DATABASE).is_file():
         raise Problem(f"{path / DATABASE} is missing. Bring it back with `shopdoor restore FILE`.")
     return Database(path / DATABASE, clock)
@@ -85,14 +89,14 @@ def user_name(uid: int) -> str:
 
 
 def lock_home(path: Path, kind: int) -> BinaryIO:
-    """Shared while a process uses the home, exclusive to replace its contents. It ends with the process."""
-    key_file = (path / KEY).open("rb")
-    if not try_lock(key_file.fileno(), kind):
-        key_file.close()
+    """Shared while a process uses the home, exclusive to replace its contents."""
+    file = os.fdopen(os.open(path / IN_USE, os.O_RDONLY | os.O_CREAT, 0o600), "rb")
+    if not try_lock(file.fileno(), kind):
+        file.close()
         if kind == fcntl.LOCK_SH:
             raise Problem(f"{path} is being restored or upgraded. Try again in a moment.")
         raise Problem(f"{path} is in use. Stop the web service and the cron line, wait a minute, and try again.")
-    return key_file
+    return file
 
 
 def write_private(path: Path, text: str) -> None:

@@ -15,6 +15,7 @@ from shopdoor.addresses import clean_address
 from shopdoor.errors import Problem
 
 PREFIX = "SHOPDOOR_"
+BIND, SHOP = "127.0.0.1:8000", "127.0.0.1:3000"  # where Shopdoor and the shop listen, unless told otherwise
 _HOST = r"([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?"
 
 Seconds = Annotated[int, Meta(ge=1, le=2_592_000, description="a whole number of seconds, from 1 to 2592000")]
@@ -92,6 +93,11 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
 
     def __post_init__(self) -> None:
         self.base_url = self.base_url.rstrip("/")
+        for name in ("base_url", "api_url", "shop_url"):
+            try:
+                _ = urlsplit(getattr(self, name)).port
+            except ValueError:
+                raise bad_setting(name, "has a host or port that cannot be") from None
         for name in ("base_url", "api_url"):
             url = urlsplit(getattr(self, name))
             if url.scheme == "http" and not is_loopback(url.hostname):
@@ -102,11 +108,6 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
                     setattr(self, name, clean_address(getattr(self, name)))
                 except Problem:
                     raise bad_setting(name, "must be an address alone, like shop@example.com") from None
-        for name in ("base_url", "api_url", "shop_url"):
-            try:
-                _ = urlsplit(getattr(self, name)).port
-            except ValueError:
-                raise bad_setting(name, "has a port number that cannot be") from None
         self._check_transport()
         _ = self.zone, self.proxies  # a bad value must stop start-up, not a request
 

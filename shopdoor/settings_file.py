@@ -77,7 +77,7 @@ def _known_name(key: str, where: str) -> str:
     close = difflib.get_close_matches(name, FIELDS, 1)
     hint = f" Did you mean {PREFIX}{close[0].upper()}?" if close else ""
     # A stray line may be a piece of a password.
-    shown = key if prefixed or close else "the name on this line"
+    shown = key if (prefixed or close) and re.fullmatch(r"[A-Za-z_]+", key) else "the name on this line"
     raise Problem(f"{where}: {shown} is not a setting.{hint}")
 
 

@@ -197,6 +197,13 @@ def test_actions_on_a_customer(shop, server):
     )
 
 
+def test_enabling_confirms_no_signup(shop):
+    shop.ask(ANN)
+    for action in ("disable", "enable"):
+        shop.admin().post(f"/admin/customers/1/{action}")
+    assert shop.column("SELECT state FROM accounts") == ["unconfirmed"]
+
+
 def test_audit_filters_and_paging(shop):
     shop.ask(ANN)
     shop.skip(2 * 86400)

@@ -94,12 +94,21 @@ def test_a_restore_erases_again_whoever_was_erased_since(shop, backup):
         assert (shop.column("SELECT email FROM accounts"), shop.files_holding(ANN)) == ([BOB], [])
 
 
+def test_a_restore_does_not_bring_a_removed_admin_back(shop, backup):
+    shop.admin()
+    shop.cli("backup", backup)
+    shop.cli("admin", "remove", ADMIN, "--yes")
+    while_stopped(shop, "restore", backup, "--yes")
+    assert shop.visitor().post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 200
+
+
 def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path):
     shop.customer(ANN)
     (shop.path / "templates/signup.html").write_text("<body>Ours")
     shop.cli("backup", backup)
     old_key, shop.path = (shop.path / "secret.key").read_bytes(), tmp_path / "new" / "home"
-    assert while_stopped(shop, "restore", backup).returncode == 0
+    assert while_stopped(shop, "restore", backup, "--shop", "127.0.0.1:8080").returncode == 0
+    assert "127.0.0.1:8080" in (shop.path / "deploy/Caddyfile").read_text()
     assert (shop.path / "secret.key").read_bytes() != old_key
     assert str(shop.path) in (shop.path / "deploy/crontab").read_text() and (shop.path / "static").is_dir()
     assert text_of(shop.visitor().open("/signup")) == ">Ours"
@@ -133,12 +142,28 @@ def test_a_damaged_backup_changes_nothing(shop, backup, tmp_path, damage):
     assert cli("restore", backup, "--home", tmp_path / "new").returncode == 1 and not (tmp_path / "new").exists()
 
 
+def test_damage_to_the_list_of_files_never_loses_one(shop, backup, tmp_path):
+    (shop.path / "static/logo.svg").write_text("<svg/>")
+    backups.back_up(shop.path, backup)
+    whole = backup.read_bytes()
+    for at in range(whole.index(b"PK\1\2", -300), len(whole)):
+        backup.write_bytes(whole[:at] + bytes([whole[at] ^ 0x44]) + whole[at + 1 :])
+        try:
+            backups.restore(tmp_path / str(at), backup)
+        except Problem as problem:
+            assert "is damaged" in str(problem)
+        else:
+            assert (tmp_path / f"{at}/static/logo.svg").read_text() == "<svg/>"
+
+
 def test_a_home_in_use_is_not_restored(shop, backup):
     shop.cli("backup", backup)
     shop.home.close()
     sender = shop.start_sender("--stay", 60)
     wait_for(lambda: shop.column("SELECT id FROM leases"))
+    (shop.path / "secret.key").unlink()
     assert "is in use" in shop.cli("restore", backup, "--yes").stderr
+    assert "is in use" in shop.cli("new-key", "--yes").stderr
     sender.kill()
     sender.wait()
     assert shop.cli("restore", backup, "--yes").returncode == 0

@@ -113,8 +113,9 @@ def test_a_broken_home_never_gets_a_fresh_key_or_database(shop, name, content, w
 
 def test_nothing_runs_on_an_unknown_schema(shop):
     shop.sql("PRAGMA user_version = 99")
-    for command in ("send", "serve", "status", "upgrade", "doctor"):
+    for command in ("send", "serve", "status", "upgrade"):
         assert_one_line(shop.cli(command), "schema version 99")
+    assert "schema version 99" in problems(shop)
     web = shop.start("-m", "gunicorn", "--no-control-socket", "-b", f"127.0.0.1:{free_port()}", "app:app")
     said = web.communicate(timeout=30)[0]
     assert web.returncode != 0 and "schema version 99" in said and "Traceback" not in said
@@ -161,6 +162,8 @@ def test_settings_as_owners_save_them(tmp_path, line, name, value, encoding, new
         ("SHOPDOOR_SMTP_PASSWORD=sekrit #2", "in quotes"),
         ("SHOPDOOR_SMTP_PASSWORD=\u201csekrit\u201d", "curly quotes"),
         ("SHOPDOOR_SMTP_PASSWORD=sekrit", "must be set together"),
+        ("SHOPDOOR_SMTP_PASSWORD:sekrit==", "the name on this line"),
+        ("SHOPDOOR_BASE_URL=https://[1]/a", "SHOPDOOR_BASE_URL has a host or port"),
         ("sekrit=", "the name on this line"),
         ("SHOPDOOR_API_KEY=sekrit sekrit", "SHOPDOOR_API_KEY must be"),
         ("SHOPDOOR_UNKNOWN_WAIT=5m", "SHOPDOOR_UNKNOWN_WAIT must be a whole number of seconds"),
@@ -169,7 +172,7 @@ def test_settings_as_owners_save_them(tmp_path, line, name, value, encoding, new
         ("SHOPDOOR_TRANSPORT=resend", "SHOPDOOR_API_KEY is required"),
         ("SHOPDOOR_SHOP_NAME=\udce9", "not UTF-8"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_bad_setting_is_named_and_no_secret_is_shown(tmp_path, line, words):
     (tmp_path / "settings.env").write_text(f"{REQUIRED}{line}\n", errors="surrogateescape")
@@ -233,6 +236,8 @@ def test_the_doctor_names_faults_of_the_home(shop):
     shop.sql("DROP INDEX one_active_intent")
     found = problems(shop)
     assert all(words in found for words in ("chmod 600", "one_active_intent", "has never run", "deploy/crontab"))
+    (shop.path / "settings.env").write_text("broken")
+    assert "chmod 600" in problems(shop), "the files are checked even if the home cannot be opened"
 
 
 def test_the_doctor_names_faults_of_the_transport(shop, server, cleanup, certified):

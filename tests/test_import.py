@@ -108,6 +108,7 @@ def test_an_ambiguous_or_missing_column_changes_nothing(shop):
     assert "Found no address column" in take_in(shop, "name\nAnn").stderr
     assert "Found no address column" in take_in(shop, "PK\3\4\0\0\xff" * 99, encoding="latin-1").stderr
     assert "No such file" in shop.cli("import", "nowhere.csv").stderr
+    assert "cannot be read as utf-16" in take_in(shop, content, "--encoding", "utf-16").stderr
     assert accounts(shop) == []
     take_in(shop, content, "--email-column", "Customer email")
     assert accounts(shop) == [("b@example.com", "active", None)]
@@ -140,6 +141,28 @@ def test_customers_are_left_alone_and_others_lose_their_links(shop, server):
     assert shop.visitor().use(server.mails[1]).status_code == 410
     shop.send()
     assert len(server.mails) == 2
+
+
+@pytest.mark.parametrize("own_export", [False, True])
+def test_importing_again_does_not_bring_an_old_address_back(shop, server, own_export):
+    content = as_csv([["email", "id", "user_pass"], ["ann@example.com", "" if own_export else "7", HASHES["phpass"]]])
+    take_in(shop, content)
+    content = shop.cli("export").stdout if own_export else content
+    ann = shop.visitor()
+    ann.sign_in("ann@example.com", OLD)
+    ann.post("/change-address", email="ann@example.org", password=OLD)
+    shop.send()
+    ann.use(server.mails[0])
+    assert "line 2: a customer with another address has this id" in take_in(shop, content).stderr
+    assert shop.column("SELECT email FROM accounts") == ["ann@example.org"]
+
+
+def test_an_erased_id_is_never_used_again(shop):
+    shop.customer("ann@example.com")
+    exported = shop.cli("export").stdout
+    shop.cli("erase", "ann@example.com", "--yes")
+    take_in(shop, exported)
+    assert shop.column("SELECT public_id IN erasures FROM accounts") == [False]
 
 
 def test_old_passwords_work_and_become_argon2id(shop):
@@ -224,5 +247,6 @@ def test_one_person_and_the_audit_trail_export(shop, server):
     assert [held["attempts"][0]["outcome"], held["resolutions"][0]["kind"]] == ["unknown", "link_used"]
     assert [event["event"] for event in held["audit"]] == ["signup_asked", "confirmed"]
     assert "bob" not in text and "argon2" not in text
+    assert shop.cli("export", "").stdout == ""
     trail = list(csv.DictReader(io.StringIO(shop.cli("export", "--audit").stdout)))
     assert [row["event"] for row in trail] == ["signup_asked", "confirmed"] * 2 + ["exported"]

@@ -10,15 +10,16 @@ CREATE TABLE accounts (
     email_verified INTEGER NOT NULL DEFAULT 0,
     password_hash  TEXT CHECK (password_hash IS NULL OR state IN ('active', 'disabled')),
     imported_cost  TEXT,  -- scheme and cost of an imported hash, until a sign-in replaces it
+    imported       INTEGER NOT NULL DEFAULT 0,
     external_id    TEXT,
     created_at     INTEGER NOT NULL,
     asked_at       INTEGER
 ) STRICT;
-INSERT INTO "accounts" VALUES(1,'5daf072f94fcfccf691fdd5f','ann@example.com','active',1,'$argon2id$v=19$m=19456,t=2,p=1$D6z++d9ZWJFC8hAlUTFfrA$yahvXVDuzVwuRSRtMJP1ggBAouK3GS1zGKPXiW3JKpw',NULL,NULL,1799089504217,1799089504217);
-INSERT INTO "accounts" VALUES(2,'b3ea3cde5aacfc484bf5c290','imported@example.com','active',0,'$2b$04$0SoosYfF6oe8J432/1F27eeSD4CYha/ym/2r.2iv2LX.dey96Ia0e','bcrypt 16','7',1799089504535,NULL);
-INSERT INTO "accounts" VALUES(4,'7a6d290a94623d029b0b0c16','unknown@example.com','unconfirmed',0,NULL,NULL,NULL,1799089504877,1799089504877);
-INSERT INTO "accounts" VALUES(5,'a2c330cb3e3ca2d4f27d30ee','queued@example.com','unconfirmed',0,NULL,NULL,NULL,1799089504890,1799089504890);
-INSERT INTO "accounts" VALUES(6,'8241e4f65802706130b84cc4','stranger@example.com','stranger',0,NULL,NULL,NULL,1799089504890,1799089504890);
+INSERT INTO "accounts" VALUES(1,'5daf072f94fcfccf691fdd5f','ann@example.com','active',1,'$argon2id$v=19$m=19456,t=2,p=1$D6z++d9ZWJFC8hAlUTFfrA$yahvXVDuzVwuRSRtMJP1ggBAouK3GS1zGKPXiW3JKpw',NULL,0,NULL,1799089504217,1799089504217);
+INSERT INTO "accounts" VALUES(2,'b3ea3cde5aacfc484bf5c290','imported@example.com','active',0,'$2b$04$0SoosYfF6oe8J432/1F27eeSD4CYha/ym/2r.2iv2LX.dey96Ia0e','bcrypt 16',1,'7',1799089504535,NULL);
+INSERT INTO "accounts" VALUES(4,'7a6d290a94623d029b0b0c16','unknown@example.com','unconfirmed',0,NULL,NULL,0,NULL,1799089504877,1799089504877);
+INSERT INTO "accounts" VALUES(5,'a2c330cb3e3ca2d4f27d30ee','queued@example.com','unconfirmed',0,NULL,NULL,0,NULL,1799089504890,1799089504890);
+INSERT INTO "accounts" VALUES(6,'8241e4f65802706130b84cc4','stranger@example.com','stranger',0,NULL,NULL,0,NULL,1799089504890,1799089504890);
 CREATE TABLE admins (
     id            INTEGER PRIMARY KEY AUTOINCREMENT,
     email         TEXT NOT NULL UNIQUE COLLATE NOCASE,
@@ -149,6 +150,7 @@ CREATE TABLE troubles (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX accounts_by_age ON accounts (state IN ('stranger', 'unconfirmed'), created_at);
 CREATE INDEX imported_costs ON accounts (imported_cost) WHERE imported_cost IS NOT NULL;
+CREATE INDEX verified_external_ids ON accounts (external_id) WHERE email_verified AND external_id IS NOT NULL;
 CREATE INDEX signins_by_account ON signins (account_id);
 CREATE INDEX signins_by_expiry ON signins (expires_at);
 CREATE INDEX limits_by_expiry ON limits (expires_at);

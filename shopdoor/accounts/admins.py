@@ -2,6 +2,7 @@
 
 from shopdoor import audit
 from shopdoor.accounts import limits, passwords
+from shopdoor.database import Tx
 from shopdoor.errors import Problem
 from shopdoor.home import Home
 
@@ -18,13 +19,12 @@ def save_admin(home: Home, email: str, password: str) -> None:
             hash=password_hash,
         )
         tx.run("DELETE FROM signins WHERE admin_id = :id", id=admin_id)
-        limits.forget_guesses(tx, *(limits.guess_key(home, "admin", email, familiar=each) for each in (False, True)))
+        limits.forget_all_guesses(tx, home, "admin", email)
         audit.record(tx, audit.Event.admin_saved, admin_id=admin_id)
 
 
-def remove_admin(home: Home, email: str) -> None:
-    with home.db.write() as tx:
-        admin_id = tx.value("DELETE FROM admins WHERE email = :email RETURNING id", email=email)
-        if admin_id is None:
-            raise Problem("There is no admin with that address.")
-        audit.record(tx, audit.Event.admin_removed, admin_id=admin_id)
+def remove_admin(tx: Tx, email: str) -> None:
+    admin_id = tx.value("DELETE FROM admins WHERE email = :email RETURNING id", email=email)
+    if admin_id is None:
+        raise Problem("There is no admin with that address.")
+    audit.record(tx, audit.Event.admin_removed, admin_id=admin_id)

@@ -57,7 +57,11 @@ def disable(tx: Tx, account_id: int, admin_id: int) -> None:
 
 
 def enable(tx: Tx, account_id: int, admin_id: int) -> None:
-    if tx.run("UPDATE accounts SET state = 'active' WHERE id = :id AND state = 'disabled'", id=account_id):
+    if tx.run(
+        """UPDATE accounts SET state = iif(email_verified OR imported, 'active', 'unconfirmed')
+           WHERE id = :id AND state = 'disabled'""",
+        id=account_id,
+    ):
         end_access(tx, account_id)
         audit.record(tx, Event.enabled, account_id, admin_id=admin_id)
 

@@ -48,5 +48,10 @@ def count_guess(tx: Tx, key: bytes) -> None:
         audit.record(tx, audit.Event.guessing_slowed)
 
 
-def forget_guesses(tx: Tx, *keys: bytes) -> None:
-    tx.run_many("DELETE FROM limits WHERE key = :key", [{"key": key} for key in keys])
+def forget_guesses(tx: Tx, key: bytes) -> None:
+    tx.run("DELETE FROM limits WHERE key = :key", key=key)
+
+
+def forget_all_guesses(tx: Tx, home: Home, realm: str, address: str) -> None:
+    for familiar in (False, True):
+        forget_guesses(tx, guess_key(home, realm, address, familiar=familiar))

@@ -62,9 +62,7 @@ def use_for_password(home: Home, token: str, password_hash: str) -> str | None:
         link = _use(tx, home, token, ("verify", "reset"))
         customers.confirm(tx, link.account_id)
         customers.set_password(tx, link.account_id, password_hash)
-        limits.forget_guesses(
-            tx, *(limits.guess_key(home, "customer", link.email, familiar=each) for each in (False, True))
-        )
+        limits.forget_all_guesses(tx, home, "customer", link.email)
         if link.purpose == "verify":
             audit.record(tx, Event.confirmed, link.account_id, intent_id=link.id)
             return signins.start(tx, home.keys, account_id=link.account_id)

@@ -2,7 +2,9 @@
 
 import errno
 import os
+import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import click
 
 from shopdoor.errors import Problem
 from shopdoor.home import find_home
+from shopdoor.settings import BIND, SHOP
 
 
 def _keep_home(context: click.Context, _: click.Parameter, value: str | None) -> None:
@@ -25,6 +28,17 @@ home_option = click.option(
     help="The shop's folder. Default: $SHOPDOOR_HOME, else ~/.shopdoor.",
 )
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
+
+
+def _host_and_port(_: click.Context, __: click.Parameter, address: str) -> str:
+    if not re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:]+\]):\d{1,5}", address, re.A):
+        raise click.ClickException(f"--bind and --shop must each be HOST:PORT, like {BIND}.")
+    return address
+
+
+_address_option = partial(click.option, show_default=True, metavar="ADDR", callback=_host_and_port)
+bind_option = _address_option("--bind", default=BIND, help="Where Shopdoor will listen, for the deploy files.")
+shop_option = _address_option("--shop", default=SHOP, help="Where the shop listens, for the deploy files.")
 
 
 class Command(click.Command):

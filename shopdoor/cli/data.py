@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from shopdoor.addresses import clean_address
-from shopdoor.cli.common import Command, confirm, home_path, yes_option
+from shopdoor.cli.common import Command, bind_option, confirm, home_path, shop_option, yes_option
 from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, KEY, SETTINGS, open_home
 
@@ -54,7 +54,10 @@ def import_(file: Path, dry_run: bool, encoding: str | None, **columns: str | No
             click.echo(("" if bar.hidden else "\r\033[K") + f"line {line}: {fault}", err=True)
 
         text = io.TextIOWrapper(raw, encoding, errors="replace", newline="")
-        records = read_records(text, {field: name for field, name in columns.items() if name})
+        try:
+            records = read_records(text, {field: name for field, name in columns.items() if name})
+        except UnicodeError as error:
+            raise Problem(f"{file} cannot be read as {encoding}: {error}.") from None
         totals = import_customers(home, with_progress(records), list_bad_row, dry_run=dry_run)
     click.echo(
         f"{'Would import' if dry_run else 'Imported'}: {totals.imported}\n"
@@ -73,7 +76,7 @@ def export(email: str | None, audit: bool) -> None:
     from shopdoor.operations import exporting
 
     with closing(open_home(home_path())) as home:
-        if email:
+        if email is not None:
             click.echo(json.dumps(exporting.export_person(home, clean_address(email)), indent=2))
             return
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
@@ -114,8 +117,10 @@ def backup(file: Path, yes: bool) -> None:
 
 @click.command(cls=Command)
 @click.argument("file", type=_FILE)
+@bind_option
+@shop_option
 @yes_option
-def restore(file: Path, yes: bool) -> None:
+def restore(file: Path, bind: str, shop: str, yes: bool) -> None:
     """Bring a backup into this home, or into an empty one. Ends every link, sign-in and queued mail."""
     from shopdoor.operations import backups
     from shopdoor.operations.setup import check_empty, write_deploy_files
@@ -129,7 +134,8 @@ def restore(file: Path, yes: bool) -> None:
     click.echo("Restored. Everyone must sign in again." + (f" What it replaced is in {aside}." if aside else ""))
     if not (path / "deploy").exists():
         with closing(open_home(path)) as home:
-            write_deploy_files(path, home.settings)
+            write_deploy_files(path, home.settings, bind, shop)
+        click.echo(f"The files in {path / 'deploy'} are for Shopdoor on {bind} and the shop on {shop}.")
 
 
 @click.command(cls=Command)

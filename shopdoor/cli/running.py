@@ -11,10 +11,11 @@ import click
 from shopdoor.cli.common import Command, given_home, home_path
 from shopdoor.home import open_home
 from shopdoor.logs import log_to_stderr
+from shopdoor.settings import BIND
 
 
 @click.command(cls=Command)
-@click.option("--bind", default="127.0.0.1:8000", show_default=True, metavar="ADDR", help="HOST:PORT or unix:PATH.")
+@click.option("--bind", default=BIND, show_default=True, metavar="ADDR", help="HOST:PORT or unix:PATH.")
 @click.option("--workers", default=2, show_default=True, type=click.IntRange(1, 64), metavar="N")
 def serve(bind: str, workers: int) -> None:
     """Serve the pages with gunicorn, for a proxy to sit in front of."""

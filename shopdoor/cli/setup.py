@@ -8,7 +8,16 @@ from functools import partial
 import click
 
 from shopdoor.addresses import clean_address
-from shopdoor.cli.common import Command, at_terminal, confirm, home_option, home_path, yes_option
+from shopdoor.cli.common import (
+    Command,
+    at_terminal,
+    bind_option,
+    confirm,
+    home_option,
+    home_path,
+    shop_option,
+    yes_option,
+)
 from shopdoor.errors import Problem
 from shopdoor.home import SETTINGS, open_home
 from shopdoor.settings_file import FIELDS, convert, from_environment
@@ -52,8 +61,8 @@ def _ask(texts: dict[str, str]) -> None:
 
 
 @click.command(cls=Command)
-@click.option("--bind", default="127.0.0.1:8000", show_default=True, metavar="ADDR", help="Where Shopdoor will listen.")
-@click.option("--shop", default="127.0.0.1:3000", show_default=True, metavar="ADDR", help="Where the shop listens.")
+@bind_option
+@shop_option
 def init(bind: str, shop: str) -> None:
     """Create a home. Asks at a terminal for what SHOPDOOR_* variables do not say."""
     from shopdoor.operations.setup import check_empty, create_home
@@ -118,7 +127,8 @@ def remove_admin(email: str, yes: bool) -> None:
 
     with closing(open_home(home_path())) as home:
         confirm(yes, "This removes the admin.")
-        admins.remove_admin(home, clean_address(email))
+        with home.db.write() as tx:
+            admins.remove_admin(tx, clean_address(email))
     click.echo("Removed.")
 
 

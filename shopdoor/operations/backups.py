@@ -1,5 +1,6 @@
 """A backup is one zip file: the database, the settings and the overrides, and never the key."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -11,11 +12,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from shopdoor import audit
-from shopdoor.accounts import customers
+from shopdoor.accounts import admins, customers
 from shopdoor.clock import local, system_clock
 from shopdoor.database import SCHEMA_VERSION, Database, DatabaseProblem, Tx
 from shopdoor.errors import Problem
-from shopdoor.home import DATABASE, KEY, OVERRIDES, SETTINGS, check_owner, lock_home, open_database, write_key
+from shopdoor.home import DATABASE, IN_USE, KEY, OVERRIDES, SETTINGS, check_owner, lock_home, open_database, write_key
 from shopdoor.operations import upgrading
 from shopdoor.outbox import intents, leases
 
@@ -24,7 +25,7 @@ SET_ASIDE = "set-aside"  # the folder for what a restore replaces, and for an up
 
 def back_up(home: Path, target: Path) -> None:
     """The target appears only once it is whole and verified."""
-    if target.resolve().parent == home.resolve() and target.name.startswith((SETTINGS, KEY, DATABASE)):
+    if target.resolve().parent == home.resolve() and target.name.startswith((SETTINGS, KEY, DATABASE, IN_USE)):
         raise Problem(f"{target} is one of the home's own files. Choose another name.")
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise Problem(f"{target} must be a file name in a folder that exists.")
@@ -38,6 +39,7 @@ def back_up(home: Path, target: Path) -> None:
             overrides = [file for folder in OVERRIDES for file in sorted((home / folder).rglob("*")) if file.is_file()]
             for file in [home / SETTINGS, *overrides]:
                 zipped.write(file, file.relative_to(home))
+            zipped.comment = _manifest(zipped)
         with zipfile.ZipFile(archive) as zipped:
             if zipped.testzip():
                 raise Problem("The backup did not read back as it was written. Check the disk.")
@@ -50,7 +52,7 @@ def restore(home: Path, backup: Path) -> Path | None:
     """Return the folder that holds what was replaced, if anything was."""
     check_owner(home)
     with ExitStack() as stack:
-        if (home / KEY).exists():
+        if (home / IN_USE).exists():
             stack.enter_context(lock_home(home, fcntl.LOCK_EX))
         staged = Path(stack.enter_context(TemporaryDirectory(prefix=".restore-", dir=home if home.exists() else None)))
         _unpack(backup, staged)
@@ -79,11 +81,8 @@ def end_all_access(tx: Tx) -> None:
 
 
 def replace_key(home: Path) -> None:
-    with ExitStack() as stack:
-        db = stack.enter_context(closing(open_database(home)))
+    with closing(open_database(home)) as db, lock_home(home, fcntl.LOCK_EX):
         db.check_version()
-        if (home / KEY).exists():
-            stack.enter_context(lock_home(home, fcntl.LOCK_EX))
         with db.write() as tx:
             end_all_access(tx)
             audit.record(tx, audit.Event.key_replaced)
@@ -102,15 +101,30 @@ def upgrade(home: Path, migrations: Path = upgrading.MIGRATIONS, target: int = S
         return backup
 
 
+def _manifest(zipped: zipfile.ZipFile) -> bytes:
+    """A zip file checks each entry, but not that all are listed."""
+    return b"Shopdoor backup of %d files" % len(zipped.namelist())
+
+
 def _unpack(backup: Path, staged: Path) -> None:
     with backup.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as zipped:
-                if not {DATABASE, SETTINGS} <= set(zipped.namelist()):
+                if not {DATABASE, SETTINGS} <= set(zipped.namelist()) or zipped.comment not in (b"", _manifest(zipped)):
                     raise zipfile.BadZipFile
                 for name in zipped.namelist():
                     Path(zipped.extract(name, staged)).chmod(0o700 if name.endswith("/") else 0o600)
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError):
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            NotImplementedError,
+            RuntimeError,
+            ValueError,
+            OSError,
+        ) as error:
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise  # the disk's fault, not the file's
             raise Problem(f"{backup} is damaged, or is not a Shopdoor backup. Nothing was changed.") from None
     _check_database(staged / DATABASE)
 
@@ -122,13 +136,15 @@ def _check_database(path: Path) -> None:
 
 
 def _catch_up(db: Database, home: Path) -> None:
-    """The backup cannot know what was sent, used or erased since it was taken."""
+    """The backup cannot know what was sent, used, erased or removed since it was taken."""
     erased: set[str] = set()
+    removed_admins: set[int] = set()
     counters = []
     for older in [home / DATABASE, *home.glob(f"{SET_ASIDE}/*/{DATABASE}")]:
         # A database that is being replaced is often damaged, so take what can be read.
         with suppress(DatabaseProblem), closing(Database(older, db.clock)) as old, old.read() as tx:
             erased.update(tx.column("SELECT public_id FROM erasures"))
+            removed_admins.update(tx.column("SELECT admin_id FROM audit WHERE event = 'admin_removed'"))
             counters += [row._asdict() for row in tx.all("SELECT name, seq FROM sqlite_sequence")]
     with db.write() as tx:
         end_all_access(tx)
@@ -138,6 +154,9 @@ def _catch_up(db: Database, home: Path) -> None:
         tx.run_many("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", [{"id": each} for each in erased])
         for account in tx.all("SELECT * FROM accounts WHERE public_id IN erasures"):
             customers.erase(tx, account)
+        for admin in tx.all("SELECT id, email FROM admins"):
+            if admin.id in removed_admins:
+                admins.remove_admin(tx, admin.email)
         audit.record(tx, audit.Event.restored)
     db.script("VACUUM; PRAGMA journal_mode = WAL")
 

@@ -85,9 +85,8 @@ def _choose_columns(header: list[str], named: Mapping[str, str]) -> dict[str, in
         found = next(filter(None, candidates), [])
         if len(found) > 1:
             names = " and ".join(repr(header[at]) for at in found)
-            raise Problem(
-                f"The {field} could be in any of {names}. Name one with --{field}-column, or rename the other."
-            )
+            option = "" if field == "shopdoor_id" else f", or name one with --{field}-column"
+            raise Problem(f"The {field} could be in any of {names}. Rename all but one{option}.")
         if found:
             positions[field] = found[0]
     return positions

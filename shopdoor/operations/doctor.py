@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from shopdoor.assets import ASSETS
 from shopdoor.errors import Problem
-from shopdoor.home import DATABASE, KEY, SETTINGS, Home, open_home, user_name
+from shopdoor.home import DATABASE, IN_USE, KEY, SETTINGS, Home, check_owner, open_home, user_name
 from shopdoor.operations.alerts import alerts, current_flow
 from shopdoor.operations.wording import CAUSES, PURPOSES, Times
 from shopdoor.sending.compose import Composer
@@ -28,19 +28,15 @@ class Finding(NamedTuple):
 
 def examine(path: Path, send_to: str | None) -> Iterator[Finding]:
     try:
+        check_owner(path)
+        if path.is_dir():
+            yield from _files(path)
         home = open_home(path)
-    except Problem as problem:
+    except (Problem, OSError) as problem:
         yield Finding(False, str(problem))
         return
     yield Finding(True, f"The settings and the key in {path} are good")
-    checks: list[Callable[[Home], Iterator[Finding]]] = [
-        _files,
-        _schema,
-        _integrity,
-        _disk,
-        _templates,
-        _sender,
-    ]
+    checks: list[Callable[[Home], Iterator[Finding]]] = [_schema, _integrity, _disk, _templates, _sender]
     with closing(home):
         for check in checks:
             try:
@@ -50,9 +46,9 @@ def examine(path: Path, send_to: str | None) -> Iterator[Finding]:
         yield from _transport(home, send_to)
 
 
-def _files(home: Home) -> Iterator[Finding]:
+def _files(path: Path) -> Iterator[Finding]:
     faults = []
-    for file in [home.path, home.path / SETTINGS, home.path / KEY, *home.path.glob(f"{DATABASE}*")]:
+    for file in [path, *(each for name in (SETTINGS, KEY, IN_USE, f"{DATABASE}*") for each in path.glob(name))]:
         status, wanted = file.stat(), 0o700 if file.is_dir() else 0o600
         if status.st_uid != os.geteuid():
             faults.append(

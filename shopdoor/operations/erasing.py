@@ -15,7 +15,7 @@ def erase(home: Home, email: str) -> bool:
     """False if a long reader is in the way. The sender then empties the WAL."""
     stored = _delete(home, email, None)
     if stored is None:
-        raise Problem("Nothing is held on that address.")
+        raise Problem("No customer has that address. For an admin, use `shopdoor admin remove`.")
     return _scrub(home, stored)
 
 

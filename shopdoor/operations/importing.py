@@ -24,6 +24,7 @@ _STATES = dict.fromkeys(["", "1", "1.0", "true", "yes", "y", "active", "enabled"
 
 
 class Customer(NamedTuple):
+    line: int
     email: str
     state: str
     external_id: str | None
@@ -59,12 +60,17 @@ def import_customers(
                 seen.add(customer.email.lower())
                 customers.append(customer)
         with home.db.read() if dry_run else home.db.write() as tx:
-            new = _admit(tx, customers, dry_run)
-            if new and not totals.imported and not dry_run:
-                audit.record(tx, audit.Event.imported)
+            new, moved = _sort_out(tx, customers)
+            if new and not dry_run:
+                _admit(tx, new)
+                if not totals.imported:
+                    audit.record(tx, audit.Event.imported)
+        for customer in moved:
+            on_bad_row(customer.line, "a customer with another address has this id; they may have changed address")
+        totals.bad += len(moved)
         totals.imported += len(new)
         totals.without_password += sum(customer.password_hash is None for customer in new)
-        totals.already_here += len(customers) - len(new)
+        totals.already_here += len(customers) - len(new) - len(moved)
     return totals
 
 
@@ -83,6 +89,7 @@ def _customer(record: Record) -> Customer:
     stored = fields.get("password", "")
     cost = hashes.cost_of(stored)
     return Customer(
+        record.line,
         email,
         state,
         _external_id(undefuse(fields.get("id", ""))),
@@ -101,28 +108,35 @@ def _external_id(text: str) -> str | None:
     return whole_number[1] if whole_number else text or None
 
 
-def _admit(tx: Tx, customers: list[Customer], dry_run: bool) -> list[Customer]:
-    """Return those who are not customers yet."""
-    known = tx.all(
-        "SELECT accounts.id, email, state FROM json_each(:emails) JOIN accounts ON email = value",
-        emails=json.dumps([customer.email for customer in customers]),
+def _sort_out(tx: Tx, customers: list[Customer]) -> tuple[list[Customer], list[Customer]]:
+    """Those who are not customers yet, and those who seem to be here under a newer address."""
+    rows = tx.all(
+        """SELECT key, EXISTS (SELECT 1 FROM accounts WHERE public_id = json_extract(value, '$[1]')) OR EXISTS
+               (SELECT 1 FROM accounts WHERE external_id = json_extract(value, '$[2]') AND email_verified)
+           FROM json_each(:customers) WHERE NOT EXISTS
+               (SELECT 1 FROM accounts WHERE email = json_extract(value, '$[0]') AND state IN ('active', 'disabled'))
+        """,
+        customers=json.dumps([(each.email, each.public_id, each.external_id) for each in customers]),
     )
-    settled = {row.email.lower() for row in known if row.state in ("active", "disabled")}
-    new = [customer for customer in customers if customer.email.lower() not in settled]
-    if dry_run:
-        return new
-    for row in known:
-        if row.email.lower() not in settled:
-            intents.revoke_links(tx, row.id)
-    # An id from an earlier export is kept, unless another customer has it by now.
+    return [customers[at] for at, held in rows if not held], [customers[at] for at, held in rows if held]
+
+
+def _admit(tx: Tx, customers: list[Customer]) -> None:
+    for account_id in tx.column(
+        "SELECT accounts.id FROM json_each(:emails) JOIN accounts ON email = value",
+        emails=json.dumps([customer.email for customer in customers]),
+    ):
+        intents.revoke_links(tx, account_id)
+    # An id from an earlier export is kept, unless it has been used here.
     tx.run_many(
-        """INSERT INTO accounts (email, state, external_id, password_hash, imported_cost, created_at, public_id)
-           VALUES (:email, :state, :external_id, :password_hash, :imported_cost, :now,
-                   iif(:public_id IS NULL OR EXISTS (SELECT 1 FROM accounts WHERE public_id = :public_id),
+        """INSERT INTO accounts
+               (email, state, imported, external_id, password_hash, imported_cost, created_at, public_id)
+           VALUES (:email, :state, 1, :external_id, :password_hash, :imported_cost, :now,
+                   iif(:public_id IS NULL OR :public_id IN erasures
+                           OR EXISTS (SELECT 1 FROM accounts WHERE public_id = :public_id),
                        lower(hex(randomblob(12))), :public_id))
            ON CONFLICT (email) DO UPDATE SET
-               email = :email, state = :state, external_id = :external_id, password_hash = :password_hash,
-               imported_cost = :imported_cost, public_id = excluded.public_id""",
-        [customer._asdict() for customer in new],
+               email = :email, state = :state, imported = 1, external_id = :external_id,
+               password_hash = :password_hash, imported_cost = :imported_cost, public_id = excluded.public_id""",
+        [customer._asdict() for customer in customers],
     )
-    return new

@@ -1,7 +1,6 @@
 """Creating a home, with the files that an owner installs from it."""
 
 import os
-import re
 import shlex
 import sys
 from collections.abc import Mapping
@@ -13,12 +12,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from shopdoor.assets import ASSETS
 from shopdoor.database import create_database
 from shopdoor.errors import Problem
-from shopdoor.home import DATABASE, OVERRIDES, SETTINGS, check_owner, user_name, write_key, write_private
-from shopdoor.settings import PREFIX, Settings
+from shopdoor.home import DATABASE, IN_USE, OVERRIDES, SETTINGS, check_owner, user_name, write_key, write_private
+from shopdoor.settings import BIND, PREFIX, SHOP, Settings
 from shopdoor.settings_file import FIELDS, build_settings, quote
 
-BIND = "127.0.0.1:8000"
-SHOP = "127.0.0.1:3000"
 DEPLOY_FILES = ("crontab", "shopdoor.service", "nginx.conf", "Caddyfile")
 
 
@@ -31,8 +28,6 @@ def check_empty(home: Path) -> None:
 def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: str = SHOP) -> None:
     check_empty(home)
     settings = build_settings(texts)
-    if not all(re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:]+\]):\d{1,5}", address, re.A) for address in (bind, shop)):
-        raise Problem(f"--bind and --shop must each be HOST:PORT, like {BIND}.")
 
     def line(name: str, example: str = "") -> str:
         if texts.get(name):
@@ -44,12 +39,13 @@ def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: st
     for folder in OVERRIDES:
         (home / folder).mkdir(0o700)
     write_key(home)
+    (home / IN_USE).touch(0o600)
     create_database(home / DATABASE)
     write_private(home / SETTINGS, _render("settings.env.txt", line=line))
     write_deploy_files(home, settings, bind, shop)
 
 
-def write_deploy_files(home: Path, settings: Settings, bind: str = BIND, shop: str = SHOP) -> None:
+def write_deploy_files(home: Path, settings: Settings, bind: str, shop: str) -> None:
     script = Path(sys.executable).with_name("shopdoor")
     program = [str(script)] if script.exists() else [sys.executable, "-m", "shopdoor"]
     url = urlsplit(settings.base_url)
