@@ -17,7 +17,7 @@ class Event(Enum):
     password_changed = "Changed the password"
     moved = "Changed address"
     signed_in = "Signed in"
-    sign_in_failed = "A sign-in failed"
+    sign_in_failed = "A wrong password was entered"
     signed_out = "Signed out"
     signed_out_everywhere = "Signed out everywhere"
     erased = "Account erased"

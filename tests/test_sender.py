@@ -104,7 +104,15 @@ def test_a_refused_recipient_ends_that_mail_alone(shop, server):
 
 @pytest.mark.parametrize(
     ("refused", "reply"),
-    [("shop@example.com", "553 5.7.1 Sender not yours"), (ANN, "554 5.7.1 Relay access denied")],
+    [
+        ("shop@example.com", "553 5.7.1 Sender not yours"),
+        (ANN, "554 5.7.1 Relay access denied"),
+        (ANN, "550 5.1.0 <shop@example.com>: Sender address rejected: User unknown"),
+        (ANN, "550 SMTP AUTH is required on this port"),
+        (ANN, "553 that domain is not among my rcpthosts"),
+        (ANN, "554 5.2.252 SendAsDenied"),
+        (ANN, "550 5.1.90 You have reached your daily limit"),
+    ],
 )
 def test_a_refusal_that_faults_the_shop_keeps_the_mail(shop, server, refused, reply):
     server.refusals[refused] = reply
@@ -123,12 +131,26 @@ def test_a_refused_sender_does_not_try_the_whole_queue(shop, server):
     assert 1 <= len(shop.outcomes) <= 12
 
 
-def test_a_server_that_defers_everything_raises_an_alert(shop, server):
+def test_one_barred_address_raises_no_alert_while_other_mail_leaves(shop, server):
+    server.refusals[ANN] = "550 5.4.1 Recipient address rejected: Access denied"
+    shop.configure(connections=1)
+    shop.ask(ANN)
+    sign_up(shop, 1)
+    for _ in range(2):
+        shop.send()
+        shop.skip(60)
+    assert (shop.outcomes, shop.alerts) == (["not_sent", "accepted", "not_sent"], [])
+
+
+@pytest.mark.parametrize(("customers", "seconds"), [(2, 1201), (3, 301), (199, 301)])
+def test_a_server_that_defers_everything_raises_an_alert(shop, server, customers, seconds):
     server.fate = lambda recipient: "451 4.3.0 Local error"
-    sign_up(shop, 3)
+    sign_up(shop, customers)
+    shop.send()
+    shop.skip(seconds - 30)
     shop.send()
     assert shop.alerts == []
-    shop.skip(301)
+    shop.skip(30)
     shop.send()
     assert shop.alerts == ["transport_failing"]
 

@@ -86,7 +86,7 @@ class Outbox(RuleBasedStateMachine):
 
     @rule()
     def start_run(self):
-        run = Dispatcher(self.home, self.transport)
+        run = Dispatcher(self.home, self.transport, looked_up=lambda attempt, since: True)
         if run.take_lease():
             self.runs = [*self.runs[-2:], run]
             run.recover_leases()

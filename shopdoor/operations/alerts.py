@@ -1,7 +1,7 @@
 """What needs the owner's attention. Alerts are worked out afresh each time, so each clears by itself."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
 from shopdoor.clock import HOUR, MINUTE
@@ -10,7 +10,7 @@ from shopdoor.operations.wording import CAUSES, Cause, plural
 from shopdoor.outbox import attempts, troubles
 from shopdoor.sending import backlog
 from shopdoor.sending.history import load_history
-from shopdoor.sending.plan import Action, Rules, next_step
+from shopdoor.sending.plan import Action, Rules, expected_step
 from shopdoor.sending.transports import transport_for
 from shopdoor.sending.transports.contract import Reason
 from shopdoor.settings import Settings
@@ -34,6 +34,8 @@ class Flow(NamedTuple):
     last_run_at: int | None
     sender_stopped: bool
     transport_fault: Cause | None
+    paused_until: int  # at the provider's request
+    broken_template: str | None  # its purpose
 
 
 def current_flow(tx: Tx, settings: Settings) -> Flow:
@@ -45,20 +47,30 @@ def current_flow(tx: Tx, settings: Settings) -> Flow:
            WHERE id IN (SELECT id FROM leases WHERE state = 'held') OR id > (SELECT max(id) - 5 FROM leases)"""
     )
     stopped = last_run_at is None or last_run_at < tx.now - PATIENCE
-    return Flow(rules, outstanding, last_run_at, stopped, _transport_fault(tx) if outstanding else None)
-
-
-def _transport_fault(tx: Tx) -> Cause | None:
     known = troubles.current(tx)
+    fault = _transport_fault(tx, known) if outstanding else None
+    paused_until = known["rate"].at if "rate" in known else 0
+    broken = known["template"].reason if "template" in known and known["template"].at > tx.now - PATIENCE else None
+    return Flow(rules, outstanding, last_run_at, stopped, fault, paused_until, broken)
+
+
+def _transport_fault(tx: Tx, known: dict[str, Row]) -> Cause | None:
     for source in ("connect", "submit"):
         if source in known and known[source].at > tx.now - _RECENT:
             return CAUSES[known[source].reason]
-    # Temporary refusals are routine for one address, but not for every mail over minutes.
-    latest = tx.all("SELECT * FROM attempts WHERE outcome <> 'submitting' ORDER BY id DESC LIMIT 200")
-    failures = list(takewhile(lambda row: row.reason in (Reason.BUSY, Reason.CUT, Reason.ERROR), latest))
-    if len({row.intent_id for row in failures}) < SEVERAL or failures[0].started_at < tx.now - _RECENT:
+    # Temporary refusals are routine for one address, but not when nothing else has happened for minutes.
+    streak = tx.all(
+        """SELECT * FROM attempts WHERE outcome <> 'submitting' AND id > coalesce(
+               (SELECT id FROM attempts WHERE outcome <> 'submitting'
+                    AND coalesce(reason, '') NOT IN ('busy', 'cut', 'error', 'rate') ORDER BY id DESC LIMIT 1), 0)
+           ORDER BY id LIMIT 200"""
+    )
+    if not streak:
         return None
-    return CAUSES[failures[0].reason] if failures[-1].started_at < tx.now - PATIENCE else None
+    [last] = tx.all("SELECT * FROM attempts WHERE outcome <> 'submitting' ORDER BY id DESC LIMIT 1")
+    refused, lasted = len({row.intent_id for row in streak}), tx.now - streak[0].started_at
+    general = refused >= SEVERAL or last.reason == Reason.RATE or (refused > 1 and lasted > _RECENT)
+    return CAUSES[last.reason] if general and lasted > PATIENCE and last.started_at > tx.now - _RECENT else None
 
 
 def alerts(tx: Tx, settings: Settings, flow: Flow | None = None) -> list[Alert]:
@@ -80,8 +92,8 @@ def _sender_alerts(tx: Tx, flow: Flow) -> Iterator[Alert]:
     if "lookup" in known:
         cause = CAUSES[known["lookup"].reason]
         yield Alert("lookup_failing", f"Unknown attempts cannot be looked up: {cause.what}.", cause.remedy)
-    if "template" in known and known["template"].at > tx.now - PATIENCE:
-        message = f"The mail template {known['template'].reason}.txt, or layout.html, is broken."
+    if flow.broken_template:
+        message = f"The mail template {flow.broken_template}.txt, or layout.html, failed when it was last used."
         yield Alert("template_broken", message, "Mend or remove your copy in the home's templates/mail.")
     recovered = tx.value("SELECT count(*) FROM leases WHERE state = 'recovered' AND expires_at > :t", t=tx.now - HOUR)
     if recovered >= SEVERAL:
@@ -122,7 +134,7 @@ def _unknown_alerts(tx: Tx, rules: Rules) -> Iterator[Alert]:
             AND id IN ({backlog.UNSETTLED} AND ended_at < :before LIMIT 25)""",
         before=tx.now - rules.wait - PATIENCE,
     )
-    steps = [next_step(load_history(tx, intent), rules, tx.now) for intent in overdue]
+    steps = [expected_step(load_history(tx, intent), rules, tx.now) for intent in overdue]
     held = sum(step.action is Action.HOLD or step.limited for step in steps)
     if held >= SEVERAL or held < len(steps):
         yield Alert(

@@ -11,6 +11,7 @@ from shopdoor.database import Row
 from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.operations.cells import defuse
+from shopdoor.outbox import intents
 
 
 def _write_csv(home: Home, out: TextIO, header: list[str], select: str) -> None:
@@ -73,6 +74,8 @@ def export_person(home: Home, email: str) -> dict[str, Any]:
             "audit": "SELECT at, event, intent_id, admin_id FROM audit WHERE account_id = :id ORDER BY id",
         }
         held: dict[str, Any] = {name: records(tx.all(sql, id=account.id)) for name, sql in queries.items()}
+        move = intents.active(tx, account.id, "move")
     with home.db.write() as tx:
         audit.record(tx, audit.Event.exported, account.id)
-    return held | {"account": held["account"][0]}
+    payload = intents.unseal(home.keys, move) if move else None
+    return held | {"account": held["account"][0] | {"new_email": payload.recipient if payload else None}}

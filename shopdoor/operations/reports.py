@@ -63,7 +63,9 @@ def unknown_attempts(tx: Tx, settings: Settings, page: int) -> tuple[list[Unknow
     """Unsettled first, then newest first; and whether there is a further page."""
     rows = tx.all(
         f"""SELECT {ATTEMPT_COLUMNS}, purpose, intents.created_at, expires_at, token_hash, account_id, email,
-                   (SELECT max(correlation) FROM resolutions WHERE attempt_id = attempts.id) AS found_as
+                   (SELECT max(correlation) FROM resolutions WHERE attempt_id = attempts.id) AS found_as,
+                   (SELECT max(id) FROM attempts AS each
+                    WHERE each.intent_id = intents.id AND +outcome = 'unknown') AS latest_unknown
             FROM attempts JOIN intents ON intents.id = intent_id LEFT JOIN accounts ON accounts.id = account_id
             WHERE attempts.id IN (SELECT id FROM attempts WHERE outcome = 'unknown'
                                   ORDER BY settled, id DESC LIMIT :size + 1 OFFSET :size * (:page - 1))
@@ -76,16 +78,12 @@ def unknown_attempts(tx: Tx, settings: Settings, page: int) -> tuple[list[Unknow
     for row in rows[:PAGE]:
         # With no answer there is no queue id, and the Message-ID is what a mail server's log can be searched for.
         key = mail_key(row.intent_id, row.created_at, row.token_hash, row.mail)
-        if not row.settled or row.ordered:
+        sentences = [f"{wording.RESOLUTIONS[kind]}." for kind in row.resolutions.split()]
+        if not row.settled or (row.id == row.latest_unknown and row.resolutions in ("resubmitted", "absent")):
             [intent] = tx.all("SELECT * FROM intents WHERE id = :id", id=row.intent_id)
-            outlook = story.outlook(tx, intent, flow, times)
-        else:
-            outlook = ""
-        settled = [f"{wording.RESOLUTIONS[kind]}." for kind in row.resolutions.split()]
+            sentences.append(story.outlook(tx, intent, flow, times))
         correlation = row.found_as or message_id(key, settings.mail_from)
-        unknowns.append(
-            Unknown(row, correlation, outlook or " ".join(settled), not row.settled and row.expires_at > tx.now)
-        )
+        unknowns.append(Unknown(row, correlation, " ".join(sentences), not row.settled and row.expires_at > tx.now))
     return unknowns, len(rows) > PAGE
 
 

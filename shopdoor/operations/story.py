@@ -1,13 +1,14 @@
 """The answer to "I never got the mail" and "I got two", in sentences that an owner can pass on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 
 from shopdoor.database import Row, Tx
 from shopdoor.operations.alerts import Flow, current_flow
 from shopdoor.operations.wording import CAUSES, PURPOSES, Times
-from shopdoor.sending.history import load_history
-from shopdoor.sending.plan import MAILS_PER_HOUR, UNCONFIRMED_MAILS_PER_DAY, Action, next_step
+from shopdoor.sending.history import History, load_history
+from shopdoor.sending.plan import MAILS_PER_HOUR, UNCONFIRMED_MAILS_PER_DAY, Action, asked_again, expected_step
+from shopdoor.sending.transports.contract import ENDS_THE_MAIL
 from shopdoor.settings import Settings
 
 _MAILS_TOLD = 3
@@ -17,32 +18,63 @@ def summary(tx: Tx, settings: Settings, account: "Row | None") -> str:
     times = Times(tx.now, settings.zone)
     if account is None or account.state == "stranger":
         asked = f" A password reset was asked for at {times(account.asked_at)}." if account else ""
-        return f"There is no account for this address, so no mail goes to it.{asked} It may be under another address."
+        return f"There is no account for this address, so it gets no reset link.{asked} It may be under another one."
     if account.state == "disabled":
         return "This account is disabled, so no links are mailed to it and it cannot sign in."
+    sentences = [*_latest_link(tx, settings, account, times), *_doubted_notice(tx, account, times)]
+    return " ".join(filter(None, sentences))
+
+
+def _latest_link(tx: Tx, settings: Settings, account: Row, times: Times) -> Iterator[str]:
     links = tx.all(
         """SELECT * FROM intents WHERE account_id = :id AND token_hash NOT NULL AND lane < 3
            ORDER BY asked_at DESC, id DESC LIMIT 2""",
         id=account.id,
     )
     if not links:
-        return f"No link was asked for in the last {settings.attempt_retention_days} days, so no mail was sent."
-    intent = links[0]
-    attempts = load_history(tx, intent).attempts
-    sentences = [
-        *_what_was_sent(attempts, times),
-        _what_was_asked(tx, intent, attempts, times),
-        outlook(tx, intent, current_flow(tx, settings), times),
-        _what_became_of_link(intent, attempts, times),
-        _earlier_link(tx, links, times),
-    ]
-    if not attempts:
-        sentences.insert(0, f"A {PURPOSES[intent.purpose].lower()} was asked for at {times(intent.asked_at)}.")
-    return " ".join(sentence for sentence in sentences if sentence)
+        yield f"No link was asked for in the last {settings.attempt_retention_days} days, so none was mailed."
+        return
+    intent, flow = links[0], current_flow(tx, settings)
+    history = load_history(tx, intent)
+    if intent.purpose == "move":
+        yield "The latest link is for a change of address, so its mail is for the new address, not this one."
+    if not history.attempts:
+        yield f"A {PURPOSES[intent.purpose].lower()} was asked for at {times(intent.asked_at)}."
+    yield from _what_was_sent(history.attempts, times)
+    yield _what_was_asked(tx, history, flow, times)
+    yield outlook(tx, intent, flow, times)
+    older = links[1] if len(links) > 1 and links[1].purpose == intent.purpose else None
+    if older and older.state == "used" and older.closed_at == intent.closed_at:
+        yield f"The link in an earlier mail was used at {times(older.closed_at)}, which ended this one."
+    else:
+        yield _what_became_of_link(intent, history.attempts, times)
+        yield _earlier_link(tx, older, times) if older else ""
+
+
+def _doubted_notice(tx: Tx, account: Row, times: Times) -> Iterator[str]:
+    """A notice has no link, but it too can come twice."""
+    notice = tx.one(
+        "SELECT * FROM intents WHERE account_id = :id AND token_hash IS NULL ORDER BY id DESC", id=account.id
+    )
+    tries = load_history(tx, notice).attempts if notice else []
+    if notice and any(attempt.outcome == "unknown" for attempt in tries):
+        yield f"There was also a {PURPOSES[notice.purpose].lower()}."
+        yield from _one_mail(tries, times)
+
+
+def _by_request(attempts: list[Row]) -> list[list[Row]]:
+    """The tries of each mail. One that never left and was only worded afresh counts with its successor."""
+    mails: list[list[Row]] = []
+    for _, tries in groupby(attempts, lambda attempt: attempt.mail):
+        if mails and all(each.outcome == "not_sent" and each.reason not in ENDS_THE_MAIL for each in mails[-1]):
+            mails[-1] += tries
+        else:
+            mails.append(list(tries))
+    return mails
 
 
 def _what_was_sent(attempts: list[Row], times: Times) -> Iterator[str]:
-    mails = [list(tries) for _, tries in groupby(attempts, lambda attempt: attempt.mail)]
+    mails = _by_request(attempts)
     for tries in mails[-_MAILS_TOLD:]:
         if tries is not mails[0]:
             yield f"The link was asked for again, so another mail followed at {times(tries[0].started_at)}."
@@ -61,7 +93,8 @@ def _one_mail(tries: list[Row], times: Times) -> Iterator[str]:
     doubts = [attempt for attempt in tries if attempt.outcome == "unknown" and not attempt.replay]
     for doubt in doubts[-2:]:
         which = "the first try" if doubt is tries[0] else "the try"
-        again = next((later for later in tries if later.id > doubt.id and not later.replay), None)
+        later = (each for each in tries if each.id > doubt.id and not each.replay and each.outcome != "not_sent")
+        again = next(later, None)
         yield f"The mail server never confirmed {which} at {times(doubt.started_at)}{_sequel(doubt, again, times)}."
     last = tries[-1]
     if last.outcome == "accepted" and not doubts:
@@ -73,7 +106,7 @@ def _one_mail(tries: list[Row], times: Times) -> Iterator[str]:
 
 def _sequel(doubt: Row, again: "Row | None", times: Times) -> str:
     kinds = doubt.resolutions.split()
-    if again and again.outcome != "not_sent":
+    if again:
         sent = f"so {'an admin' if doubt.ordered else 'we'} sent it again at {times(again.started_at)}"
         return f". That try turned out not to have left, {sent}" if "absent" in kinds else f", {sent}"
     sequels = {
@@ -87,18 +120,21 @@ def _sequel(doubt: Row, again: "Row | None", times: Times) -> str:
     return next((text for kind, text in sequels.items() if kind in kinds), ", so it may or may not have arrived")
 
 
-def _what_was_asked(tx: Tx, intent: Row, attempts: list[Row], times: Times) -> str:
+def _what_was_asked(tx: Tx, history: History, flow: Flow, times: Times) -> str:
+    intent, attempts = history.intent, history.attempts
     requests = tx.value(
         """SELECT count(*) FROM (SELECT * FROM audit WHERE account_id = :account ORDER BY id DESC LIMIT 1000)
            WHERE intent_id = :intent AND event IN ('signup_asked', 'reset_asked', 'move_asked', 'link_sent')""",
         account=intent.account_id,
         intent=intent.id,
     )
-    if not attempts or requests <= attempts[-1].mail:
+    if not attempts or requests <= len(_by_request(attempts)):
         return ""
     often = "twice" if requests == 2 else f"{requests} times"
     asked = f"The link was asked for {often}, last at {times(intent.asked_at)}"
-    return f"{asked}." if intent.due_at else f"{asked}; requests that come close together share one mail."
+    if not asked_again(history, flow.rules):
+        return f"{asked}; requests that come close together share one mail."
+    return f"{asked}." if intent.state == "active" else f"{asked}, but it ended before another mail could go."
 
 
 def outlook(tx: Tx, intent: Row, flow: Flow, times: Times) -> str:
@@ -107,7 +143,7 @@ def outlook(tx: Tx, intent: Row, flow: Flow, times: Times) -> str:
         return ""
     if intent.expires_at <= tx.now:
         return "The link has expired, so nothing more is sent for it."
-    step = next_step(load_history(tx, intent), flow.rules, tx.now)
+    step = expected_step(load_history(tx, intent), flow.rules, tx.now)
     if step.action is Action.IN_FLIGHT:
         return "It is being handed to the mail server now."
     if step.action is Action.HOLD:
@@ -122,17 +158,22 @@ def outlook(tx: Tx, intent: Row, flow: Flow, times: Times) -> str:
         return f"This address has reached the limit of {limit}, {after} {times(step.at)}."
     if flow.sender_stopped:
         return "The mail is waiting because the shop's sender is not running. It leaves once that is back."
+    same = "the same link" if intent.token_hash else "the same notice"
     if step.at >= intent.expires_at:
         return "The link expires before it could be sent again."
     if step.at > tx.now:
         if step.action is Action.RETRY or step.action is Action.REPLAY:
             return f"We try again at {times(step.at)}."
-        return f"Unless it turns out to have arrived, we send the same link again at {times(step.at)}."
+        return f"Unless it turns out to have arrived, we send {same} again at {times(step.at)}."
     if step.counts and intent.purpose == "verify" and flow.rules.signups_capped:
         return "The mail is waiting its turn, because the shop has reached its hourly limit on signup mail."
     if flow.transport_fault:
         return f"The mail is waiting because {flow.transport_fault.what}. It leaves once that is put right."
-    return "The mail leaves in a moment." if step.action is Action.NEW_MAIL else "The same link goes again in a moment."
+    if flow.broken_template == intent.purpose:
+        return "The mail is waiting because the shop's template for it is broken. It leaves once that is mended."
+    if flow.paused_until > tx.now:
+        return f"The mail is waiting because the provider has asked us to pause until {times(flow.paused_until)}."
+    return "The mail leaves in a moment." if step.action is Action.NEW_MAIL else f"We send {same} again in a moment."
 
 
 def _what_became_of_link(intent: Row, attempts: list[Row], times: Times) -> str:
@@ -150,11 +191,8 @@ def _what_became_of_link(intent: Row, attempts: list[Row], times: Times) -> str:
     return f"The link works until {times(intent.expires_at)}. If the mail is not in the inbox, look in spam."
 
 
-def _earlier_link(tx: Tx, links: Sequence[Row], times: Times) -> str:
+def _earlier_link(tx: Tx, older: Row, times: Times) -> str:
     """Explains two mails whose links differ."""
-    if len(links) < 2 or links[1].purpose != links[0].purpose:
-        return ""
-    older = links[1]
     sent = [attempt for attempt in load_history(tx, older).attempts if _may_be_a_copy(attempt)]
     if not sent:
         return ""

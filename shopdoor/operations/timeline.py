@@ -45,11 +45,11 @@ def timeline(tx: Tx, account_id: int) -> list[Entry]:
             " · ".join(filter(None, [f"attempt {row.id}", row.correlation])),
         )
         for row in latest(
-            f"""SELECT attempts.id, at, kind, resolutions.correlation
+            f"""SELECT attempts.id, at, kind, admin_id, resolutions.correlation
                 FROM {of_intents} JOIN resolutions ON attempt_id = attempts.id""",
             "at",
         )
-        if row.kind != "resubmitted"  # the attempt that follows says so
+        if row.kind != "resubmitted" or not row.admin_id  # an admin's order is in the audit trail
     )
     for intent in latest("SELECT * FROM intents", "id"):
         link = f"{PURPOSES[intent.purpose]} link {intent.generation}"

@@ -78,7 +78,7 @@ RESOLUTIONS = {
     "expired": "The link expired or ended first, so it was not sent again",
     "absent": "It turned out not to have been taken",
     "replayed": "The provider confirmed it when asked again, with no second copy",
-    "resubmitted": "Sent again, with the same link",
+    "resubmitted": "Nothing showed that it arrived, so we chose to try again",
     "dismissed": "Dismissed by an admin",
 }
 

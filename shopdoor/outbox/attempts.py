@@ -64,6 +64,18 @@ def mark_unknown(tx: Tx, attempt_id: int, intent_id: int, reason: str | None, co
     intents.wake(tx, intent_id)
 
 
+def overtaken(tx: Tx, intent_id: int) -> bool:
+    """Other mail has been accepted since this intent's was first refused, so the fault is not the whole shop's."""
+    return bool(
+        tx.one(
+            """SELECT 1 FROM (SELECT outcome FROM attempts WHERE id >
+                   (SELECT min(id) FROM attempts WHERE intent_id = :intent AND outcome = 'not_sent') LIMIT 200)
+               WHERE outcome = 'accepted'""",
+            intent=intent_id,
+        )
+    )
+
+
 def count_signup_mail(tx: Tx, attempt_id: int) -> None:
     tx.run("INSERT INTO signup_mails VALUES (:id, :now)", id=attempt_id)
 

@@ -34,12 +34,7 @@ class Claims(NamedTuple):
 
 
 class Dispatcher:
-    def __init__(
-        self,
-        home: Home,
-        transport: Transport,
-        looked_up: Callable[[int, int], bool] = lambda attempt, since: True,
-    ) -> None:
+    def __init__(self, home: Home, transport: Transport, looked_up: Callable[[int, int], bool]) -> None:
         """`looked_up` tells whether the transport has been asked about an attempt since a given time."""
         self._home, self._transport, self._looked_up = home, transport, looked_up
         self._composer = Composer(home)
@@ -208,7 +203,7 @@ class Dispatcher:
         return Claim(attempt_id, intent, step, mail)
 
     def may_finish(self, claim: Claim) -> bool:
-        """Asked just before the end-of-message: an expired lease writes none, and a dead link is never mailed."""
+        """Asked just before the end-of-message: none is written for an expired lease or an expired link."""
         return bool(self._home.db.clock() < min(self.lease_expires_at, claim.intent.expires_at))
 
     def record(self, tx: Tx, claim: Claim, result: Result) -> None:
@@ -227,7 +222,9 @@ class Dispatcher:
             attempts.mark_unknown(tx, attempt_id, intent_id, result.reason, result.code)
         if result.reason is Reason.RATE:
             troubles.report(tx, "rate", result.reason, tx.now + result.retry_after)
-        elif result.reason in STOPS_ALL_MAIL or result.reason is Reason.POLICY:
+        elif result.reason in STOPS_ALL_MAIL or (
+            result.reason is Reason.POLICY and not attempts.overtaken(tx, intent_id)
+        ):
             troubles.report(tx, "submit", result.reason)
 
 

@@ -69,6 +69,14 @@ def next_step(history: History, rules: Rules, now: int) -> Step:
     return Step(Action.NOTHING)
 
 
+def expected_step(history: History, rules: Rules, now: int) -> Step:
+    """For onlookers. A due replay that the sender has put off is one whose request has changed, and so no replay."""
+    step, due_at = next_step(history, rules, now), history.intent.due_at
+    if step.action is Action.REPLAY and (step.at or 0) <= now and (due_at is None or due_at > now):
+        return next_step(history, rules._replace(replay_window=0), now)
+    return step
+
+
 def is_unsettled(attempt: Row) -> bool:
     return bool(attempt.outcome == "unknown" and not attempt.settled)
 

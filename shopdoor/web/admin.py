@@ -87,7 +87,9 @@ def unknown() -> str:
 def decide(attempt_id: int, decision: str) -> Response:
     with home().db.write() as tx:
         decided = decisions.decide(tx, attempt_id, g.admin.id, send_again=decision == "resubmit")
-    done = "The same link will be sent again." if decision == "resubmit" else "Dismissed. It will not be sent again."
+    done = (
+        "It will be sent again." if decision == "resubmit" else "Dismissed. Only the customer's request sends another."
+    )
     flash(done if decided else "That attempt is settled already.")
     return see("/admin/unknown")
 

@@ -228,6 +228,13 @@ class Shop:
         with self.home.db.read() as tx:
             return [alert.name for alert in alerts.alerts(tx, self.home.settings)]
 
+    def story(self, email):
+        """The sentences with which the admin's search opens."""
+        admin = self.admin()
+        response = admin.post("/admin/customers", email=email)
+        page = admin.follow(response) if response.status_code == 302 else response
+        return text_of("<body" + re.search(r'class="summary">(.*?)</p>', page.text, re.S)[1]).removeprefix("<body")
+
     def files_holding(self, *needles):
         """A byte search of the home, by another process: closing the database here would drop SQLite's locks."""
         search = ["grep", "-rlaiFf-", self.path]

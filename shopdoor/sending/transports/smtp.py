@@ -54,8 +54,11 @@ def blame(phase: str, reply: Reply) -> Reason:
     words = re.sub(r"\S*@\S*", "", reply.text).lower()
     status = re.match(r"\d{3}[ -][45]\.(\d+\.\d+)\b", words)
     detail = status[1] if status else ""
-    about_mailbox = detail.startswith(("1.", "2.")) and detail not in ("1.7", "1.8")
-    about_shop = not about_mailbox and bool(re.search(r"relay|sender|authent|sending (limit|quota)|daily", words))
+    # Some servers refuse the shop under a mailbox's status code, and only their words tell.
+    surely_shop = detail in ("1.7", "1.8") or bool(re.search(r"sender (address )?reject|send ?as|daily limit", words))
+    about_mailbox = detail.startswith(("1.", "2.")) and not surely_shop
+    hints_at_shop = re.search(r"relay|rcpthosts|sender|\bauth|sending (limit|quota)|daily", words)
+    about_shop = surely_shop or (bool(hints_at_shop) and not about_mailbox)
     if reply.code < 500:
         return Reason.POLICY if reply.code >= 400 and about_shop else Reason.BUSY
     if phase == "MAIL":
