@@ -111,7 +111,8 @@ class Database:
                     yield tx
                     driver.commit()
                 finally:
-                    driver.rollback()
+                    if not connection.invalidated:  # as after Ctrl-C
+                        driver.rollback()
             for line in tx.log_lines:
                 log.info(line)
 

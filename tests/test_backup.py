@@ -34,6 +34,7 @@ def test_a_backup_is_private_and_has_no_key(shop, backup):
     assert zipfile.ZipFile(backup).namelist() == ["shopdoor.sqlite3", "settings.env", "static/logo.svg"]
     assert "Pass --yes" in shop.cli("backup", backup).stderr
     assert "home's own files" in shop.cli("backup", shop.path / "secret.key", "--yes").stderr
+    assert "that the pages serve" in shop.cli("backup", shop.path / "static/shop.zip").stderr
 
 
 def test_a_backup_under_write_load_is_consistent(shop, backup, tmp_path):

@@ -121,6 +121,12 @@ def test_nothing_runs_on_an_unknown_schema(shop):
     assert web.returncode != 0 and "schema version 99" in said and "Traceback" not in said
 
 
+def test_a_broken_page_template_is_named_before_any_visit(shop):
+    (shop.path / "templates/layout.html").write_text("<p>\n{% if shop %}")
+    assert_one_line(shop.cli("serve", "--bind", f"127.0.0.1:{free_port()}"), "layout.html, line 2")
+    assert "layout.html, line 2" in problems(shop)
+
+
 def test_gunicorn_serves_the_checkout(shop):
     port = free_port()
     web = shop.start("-m", "gunicorn", "--no-control-socket", "-b", f"127.0.0.1:{port}", "app:app")

@@ -97,9 +97,10 @@ def test_the_columns_of_other_systems(shop, content, external_id, has_password):
 
 
 def test_an_id_that_a_spreadsheet_has_rewritten(shop):
-    result = take_in(shop, "id;email\n12,0;a@example.com\n7.12346E+12;b@example.com\n1.5;c@example.com")
+    result = take_in(shop, "id;email\n12,0;a@example.com\n7.12346E+12;b@example.com\nNULL;c@example.com")
     assert "line 3: a spreadsheet has rounded the id" in result.stderr
-    assert accounts(shop) == [("a@example.com", "active", "12"), ("c@example.com", "active", "1.5")]
+    assert accounts(shop) == [("a@example.com", "active", "12"), ("c@example.com", "active", None)]
+    assert "active: none, email: 'email', id: 'id', password: none" in result.stdout
 
 
 def test_an_ambiguous_or_missing_column_changes_nothing(shop):

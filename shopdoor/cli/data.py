@@ -55,11 +55,16 @@ def import_(file: Path, dry_run: bool, encoding: str | None, **columns: str | No
 
         text = io.TextIOWrapper(raw, encoding, errors="replace", newline="")
         try:
-            records = read_records(text, {field: name for field, name in columns.items() if name})
+            used, records = read_records(text, {field: name for field, name in columns.items() if name})
         except UnicodeError as error:
             raise Problem(f"{file} cannot be read as {encoding}: {error}.") from None
-        totals = import_customers(home, with_progress(records), list_bad_row, dry_run=dry_run)
+        try:
+            totals = import_customers(home, with_progress(records), list_bad_row, dry_run=dry_run)
+        except KeyboardInterrupt:
+            raise Problem("Stopped. What has come in stays; run it again to finish.") from None
+    chosen = (f"{field}: {repr(used[field]) if field in used else 'none'}" for field in columns)
     click.echo(
+        f"Columns used. {', '.join(sorted(chosen))}\n"
         f"{'Would import' if dry_run else 'Imported'}: {totals.imported}\n"
         f"  of them with no usable password (they get in through forgot-password): {totals.without_password}\n"
         f"Already customers, left alone: {totals.already_here}\n"
@@ -76,7 +81,9 @@ def export(email: str | None, audit: bool) -> None:
     from shopdoor.operations import exporting
 
     with closing(open_home(home_path())) as home:
-        if email is not None:
+        if email is not None and "@" not in email:
+            raise Problem("EMAIL must be an address. For a file of all customers, run: shopdoor export > FILE")
+        if email:
             click.echo(json.dumps(exporting.export_person(home, clean_address(email)), indent=2))
             return
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import re
 import signal
 import sys
 from contextlib import closing
@@ -9,6 +11,7 @@ from contextlib import closing
 import click
 
 from shopdoor.cli.common import Command, given_home, home_path
+from shopdoor.errors import Problem
 from shopdoor.home import open_home
 from shopdoor.logs import log_to_stderr
 from shopdoor.settings import BIND
@@ -22,6 +25,8 @@ def serve(bind: str, workers: int) -> None:
     from shopdoor.cli.server import Server
     from shopdoor.web import create_app
 
+    if not re.fullmatch(r"unix:.+|.*:\d+", bind):
+        raise Problem(f"--bind must be HOST:PORT, like {BIND}, or unix:PATH.")
     Server(create_app(open_home(home_path())), bind, workers).run()
 
 
@@ -41,8 +46,14 @@ def send(stay: float) -> None:
     log_to_stderr(logging.WARNING)
     with closing(open_home(home_path())) as home:
         run = Run(home, transport_for(home.settings), stay)
-        for stop_signal in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(stop_signal, lambda *_: run.stop())
+
+        def interrupt(*_: object) -> None:
+            run.stop()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            os.write(2, b"Finishing any mail in flight. Ctrl-C again quits now, and leaves it unknown.\n")
+
+        signal.signal(signal.SIGINT, interrupt)
+        signal.signal(signal.SIGTERM, lambda *_: run.stop())
         run.run()
 
 

@@ -27,6 +27,8 @@ def back_up(home: Path, target: Path) -> None:
     """The target appears only once it is whole and verified."""
     if target.resolve().parent == home.resolve() and target.name.startswith((SETTINGS, KEY, DATABASE, IN_USE)):
         raise Problem(f"{target} is one of the home's own files. Choose another name.")
+    if any(target.resolve().is_relative_to((home / folder).resolve()) for folder in OVERRIDES):
+        raise Problem(f"{target} is among the files that the pages serve. Choose another folder.")
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise Problem(f"{target} must be a file name in a folder that exists.")
     with closing(open_database(home)) as db, TemporaryDirectory(prefix=".backup-", dir=target.parent) as work:

@@ -41,12 +41,13 @@ def detect_encoding(path: Path) -> str:
     return chardet.detect(sample)["encoding"] or "utf-8"
 
 
-def read_records(file: TextIO, named: Mapping[str, str]) -> Iterator[Record]:
-    """`named` maps a field to the column that the owner has chosen for it."""
+def read_records(file: TextIO, named: Mapping[str, str]) -> tuple[dict[str, str], Iterator[Record]]:
+    """Each field's column, and the rows. `named` has the columns that the owner has chosen."""
     lines = enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1)
     delimiter, header = _find_header(lines, named)
     positions = _choose_columns(header, named)
-    return _records(lines, delimiter, len(header), positions)
+    columns = {field: header[at].strip() for field, at in positions.items()}
+    return columns, _records(lines, delimiter, len(header), positions)
 
 
 def _plain(name: str) -> str:
@@ -66,7 +67,8 @@ def _find_header(lines: Iterator[tuple[int, str]], named: Mapping[str, str]) -> 
     if "email" in named:
         raise Problem(f"The file has no column named {named['email']!r}.")
     raise Problem(
-        "Found no address column. The file must be CSV with a header such as 'email'; or pass --email-column."
+        "Found no address column. Save the file as CSV, with a header row that has 'email' in it. "
+        "If your header calls it something else, pass --email-column."
     )
 
 

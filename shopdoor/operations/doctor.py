@@ -13,6 +13,7 @@ from shopdoor.assets import ASSETS
 from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, IN_USE, KEY, SETTINGS, Home, check_owner, open_home, user_name
 from shopdoor.operations.alerts import alerts, current_flow
+from shopdoor.operations.overrides import check_page_templates
 from shopdoor.operations.wording import CAUSES, PURPOSES, Times
 from shopdoor.sending.compose import Composer
 from shopdoor.sending.transports import transport_for
@@ -95,6 +96,10 @@ def _disk(home: Home) -> Iterator[Finding]:
 
 
 def _templates(home: Home) -> Iterator[Finding]:
+    try:
+        check_page_templates(home)
+    except Problem as problem:
+        yield Finding(False, str(problem))
     for purpose in PURPOSES:
         try:
             Composer(home).compose(purpose, "0", 0, home.settings.mail_from, "" if "notice" in purpose else "token")

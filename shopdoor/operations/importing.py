@@ -105,7 +105,7 @@ def _external_id(text: str) -> str | None:
     if re.fullmatch(r"\d[.,]\d+[Ee]\+\d+", text):
         raise Problem("a spreadsheet has rounded the id; use the file as the old shop exported it")
     whole_number = re.fullmatch(r"(\d+)[.,]0+", text)
-    return whole_number[1] if whole_number else text or None
+    return whole_number[1] if whole_number else None if text.upper() in ("", "NULL", "\\N") else text
 
 
 def _sort_out(tx: Tx, customers: list[Customer]) -> tuple[list[Customer], list[Customer]]:

@@ -15,6 +15,7 @@ from shopdoor.addresses import readable_address
 from shopdoor.errors import Problem
 from shopdoor.home import Home, open_home
 from shopdoor.logs import log_to_stderr
+from shopdoor.operations.overrides import check_page_templates
 from shopdoor.web import account, admin, faults, shop, visitor
 from shopdoor.web.cookies import FormSessions
 from shopdoor.web.gate import LARGEST_BODY, Gate
@@ -24,6 +25,7 @@ _CACHE_SECONDS = 3600
 
 def create_app(home: Home | None = None) -> Flask:
     home = home or open_home()
+    check_page_templates(home)
     settings = home.settings
     log_to_stderr(logging.INFO)
     app = Flask("shopdoor", static_folder=None)
