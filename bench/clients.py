@@ -1,5 +1,6 @@
 """Asking a system for pages: one at a time with a stopwatch, or many at once through wrk."""
 
+import os
 import re
 import socket
 import subprocess
@@ -10,22 +11,7 @@ from urllib.parse import urlencode
 
 from tests.support.shop import PASSWORD
 
-_WRK_SCRIPT = """
-local request_text, first, most, threads = os.getenv("REQUEST"), os.getenv("FIRST"), os.getenv("MOST"), {}
-sent, wrong = 0, 0
-function setup(thread) table.insert(threads, thread) end
-function request()
-    sent = sent + 1
-    local text = request_text:gsub("NUMBER", first + sent %% most)
-    local head, body = text:match("(.-)\\r\\n\\r\\n(.*)")
-    return head:gsub("Length: %%d+", "Length: " .. #body) .. "\\r\\n\\r\\n" .. body
-end
-function response(status) if status ~= %d then wrong = wrong + 1 end end
-function done(summary)
-    local errors = summary.errors
-    print("RESULT", summary.requests / summary.duration * 1e6, threads[1]:get("wrong") + errors.connect)
-end
-"""
+WRK_SCRIPT = Path(__file__).with_name("load.lua")
 
 
 class Answer(NamedTuple):
@@ -70,16 +56,11 @@ class Client:
 
         NUMBER in the address counts up from `first`, and starts over after `most`.
         """
-        script = self.system.folder / f"load-{status}.lua"
-        script.write_text(_WRK_SCRIPT % status)
         request = self._request(path, form_for(email) if email else None)
-        options = ["-t1", f"-c{clients}", f"-d{seconds}s", "--timeout", "30s", "-s", script]
-        wrk = subprocess.Popen(
-            ["/usr/bin/env", f"REQUEST={request}", f"FIRST={first}", f"MOST={most}", "wrk", *options,
-             f"http://127.0.0.1:{self.system.port}"],
-            stdout=subprocess.PIPE,
-            text=True,
-        )  # fmt: skip
+        variables = {"REQUEST": request, "FIRST": str(first), "MOST": str(most), "STATUS": str(status)}
+        options = ["-t1", f"-c{clients}", f"-d{seconds}s", "--timeout", "30s", "-s", WRK_SCRIPT]
+        command = ["wrk", *options, f"http://127.0.0.1:{self.system.port}"]
+        wrk = subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
         return lambda: [float(word) for word in wrk.communicate()[0].rpartition("RESULT")[2].split()]
 
     def rate(self, *args, **options):

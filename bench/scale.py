@@ -168,8 +168,8 @@ def soak():
     with big_shop() as system:
         save_admin(system.shop.home, ADMIN, PASSWORD)
         system.server.fate = lambda recipient: system.server.mails.clear() or 0.05
-        visitor, admin = Client(system), Client(system, "/admin/login")
-        visitor.post("/login", "c1@example.com", keep_cookies=True)
+        visitor, customer, admin = Client(system), Client(system), Client(system, "/admin/login")
+        customer.post("/login", "c1@example.com", keep_cookies=True)
         admin.post("/admin/login", ADMIN, keep_cookies=True)
         rows = []
         for minute in range(5):
@@ -179,7 +179,7 @@ def soak():
                 visitor.start_load(system.signup, "newNUMBER@example.com", status=302, **each),
                 visitor.start_load(system.forgot, "cNUMBER@example.com", status=302, **each),
                 visitor.start_load("/login", "cNUMBER@example.com", status=302, **each),
-                visitor.start_load("/session", status=200, **each),
+                customer.start_load("/session", status=200, **each),
                 admin.start_load("/admin/", status=200, **each),
             ]
             wal = 0

@@ -41,9 +41,11 @@ def _page_rates(system, turn):
     if isinstance(system, Shopdoor):
         client.post("/login", "c0@example.com", keep_cookies=True)
         rates["`/session` check"] = client.rate("/session", status=200, seconds=SECONDS)
-        rates["Sign-in post"] = client.rate("/login", "cNUMBER@example.com", status=302, seconds=2, most=CUSTOMERS)
+        guest = Client(system)  # signing in again would end the client's own sign-in
+        rates["Sign-in post"] = guest.rate("/login", "cNUMBER@example.com", status=302, seconds=2, most=CUSTOMERS)
         for _ in range(6):  # so that both workers have loaded the word lists
-            client.get("/change-password", {"current_password": PASSWORD, "password": "password123"})
+            page = client.get("/change-password", {"current_password": PASSWORD, "password": "password123"})
+            assert "harder to guess" in page.text
     return rates
 
 
