@@ -156,7 +156,8 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
             )
         assert browser.submit("/account/logout").status == 302
     assert browser.get("/members/x").status == 302
-    assert browser.get("/account/signup", data=b"x" * 30_000).status == 413
+    # The proxy refuses on the stated length and hangs up, so a body would race with that.
+    assert browser.get("/account/signup", {"Content-Length": "30000"}, data=b"").status == 413
 
     upload = b"x" * (2 << 20)
     assert browser.get("/", data=upload).text == str(len(upload))
