@@ -84,3 +84,13 @@ def mebibytes(pid, field="VmRSS"):
     """0 once the process is ending."""
     found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) / 1024 if found else 0
+
+
+def time_to_exit(start):
+    """Seconds and peak MiB of the process that `start()` returns, which must succeed."""
+    began, process, peak = time.perf_counter(), start(), 0
+    while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+        peak = max(peak, mebibytes(process.pid, "VmHWM"))
+        time.sleep(0.005)
+    assert process.wait() == 0, process.args
+    return time.perf_counter() - began, peak

@@ -5,7 +5,7 @@ import statistics
 import time
 from contextlib import contextmanager
 
-from bench.clients import Client, mebibytes
+from bench.clients import Client, mebibytes, time_to_exit
 from bench.speed import time_drain
 from bench.systems import Shopdoor
 from bench.tables import print_columns, print_table
@@ -53,13 +53,7 @@ def big_shop():
 
 
 def _run(system, *arguments):
-    """Seconds and peak MiB of a command."""
-    began, process, peak = time.perf_counter(), system.start([*system.program, *arguments]), 0
-    while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
-        peak = max(peak, mebibytes(process.pid, "VmHWM"))
-        time.sleep(0.005)
-    assert process.wait() == 0, arguments
-    return time.perf_counter() - began, peak
+    return time_to_exit(lambda: system.start([*system.program, *arguments]))
 
 
 def _page_times(system):

@@ -6,7 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-from bench.clients import Client, mebibytes, queue_resets
+from bench.clients import Client, mebibytes, queue_resets, time_to_exit
 from bench.systems import CUSTOMERS, SYSTEMS, FlaskSecurity, Shopdoor, all_systems
 from bench.tables import print_columns, print_table
 from tests.support.shop import PASSWORD, wait_for
@@ -54,12 +54,8 @@ def time_drain(system, delay, connections=None, mails=1000, first=0):
     queue_resets(system, mails, first)
     system.server.mails.clear()
     system.server.fate = lambda recipient: delay
-    began, sender, peak = time.perf_counter(), system.start_sender(connections), 0
-    while os.waitid(os.P_PID, sender.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
-        peak = max(peak, mebibytes(sender.pid, "VmHWM"))
-        time.sleep(0.005)
-    seconds = time.perf_counter() - began
-    assert (sender.wait(), len({mail.to for mail in system.server.mails})) == (0, mails)
+    seconds, peak = time_to_exit(lambda: system.start_sender(connections))
+    assert len({mail.to for mail in system.server.mails}) == mails
     return mails / seconds, peak
 
 

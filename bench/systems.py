@@ -134,6 +134,6 @@ SYSTEMS = {
 
 
 @contextmanager
-def all_systems(**settings):
+def all_systems():
     with ExitStack() as stack:
-        yield {name: stack.enter_context(make(**settings)) for name, make in SYSTEMS.items()}
+        yield {name: stack.enter_context(make()) for name, make in SYSTEMS.items()}
