@@ -171,18 +171,17 @@ class Database:
     def empty_wal(self, patience: float = 0) -> bool:
         """Truncate the WAL, which keeps old versions of pages. Never waits on a reader while blocking writers."""
         give_up = time.monotonic() + patience
-        with self._connection() as (_, driver):
-            while True:
-                self.checkpoint()
-                with self._turn():
-                    driver.execute("PRAGMA busy_timeout = 0")
-                    try:
-                        [(busy, _, _)] = driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                    finally:
-                        driver.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")
-                if not busy or time.monotonic() >= give_up:
-                    return not busy
-                time.sleep(0.02)
+        while True:
+            self.checkpoint()
+            with self._connection() as (_, driver), self._turn():
+                driver.execute("PRAGMA busy_timeout = 0")
+                try:
+                    [(busy, _, _)] = driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    driver.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")
+            if not busy or time.monotonic() >= give_up:
+                return not busy
+            time.sleep(0.02)
 
     def occurrences(self, texts: Sequence[str]) -> int:
         """Count them in the file. grep does that, because closing the file here would drop SQLite's locks on it."""

@@ -34,6 +34,7 @@ class Flow(NamedTuple):
     last_run_at: int | None
     sender_stopped: bool
     transport_fault: Cause | None
+    lookup_fault: Cause | None
     paused_until: int  # at the provider's request
     broken_template: str | None  # its purpose
 
@@ -49,9 +50,10 @@ def current_flow(tx: Tx, settings: Settings) -> Flow:
     stopped = last_run_at is None or last_run_at < tx.now - PATIENCE
     known = troubles.current(tx)
     fault = _transport_fault(tx, known) if outstanding else None
+    lookup_fault = CAUSES[known["lookup"].reason] if "lookup" in known else None
     paused_until = known["rate"].at if "rate" in known else 0
     broken = known["template"].reason if "template" in known and known["template"].at > tx.now - PATIENCE else None
-    return Flow(rules, outstanding, last_run_at, stopped, fault, paused_until, broken)
+    return Flow(rules, outstanding, last_run_at, stopped, fault, lookup_fault, paused_until, broken)
 
 
 def _transport_fault(tx: Tx, known: dict[str, Row]) -> Cause | None:
@@ -88,9 +90,7 @@ def _sender_alerts(tx: Tx, flow: Flow) -> Iterator[Alert]:
         )
     if fault := flow.transport_fault:
         yield Alert("transport_failing", f"Mail is not leaving: {fault.what}.", f"{fault.remedy} Queued mail is kept.")
-    known = troubles.current(tx)
-    if "lookup" in known:
-        cause = CAUSES[known["lookup"].reason]
+    if cause := flow.lookup_fault:
         yield Alert("lookup_failing", f"Unknown attempts cannot be looked up: {cause.what}.", cause.remedy)
     if flow.broken_template:
         message = f"The mail template {flow.broken_template}.txt, or layout.html, failed when it was last used."

@@ -104,8 +104,10 @@ def _external_id(text: str) -> str | None:
         raise Problem("the id is too long or holds control characters")
     if re.fullmatch(r"\d[.,]\d+[Ee]\+\d+", text):
         raise Problem("a spreadsheet has rounded the id; use the file as the old shop exported it")
+    if text.upper() in ("", "NULL", "\\N"):
+        return None
     whole_number = re.fullmatch(r"(\d+)[.,]0+", text)
-    return whole_number[1] if whole_number else None if text.upper() in ("", "NULL", "\\N") else text
+    return whole_number[1] if whole_number else text
 
 
 def _sort_out(tx: Tx, customers: list[Customer]) -> tuple[list[Customer], list[Customer]]:
