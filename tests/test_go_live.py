@@ -123,8 +123,9 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     save_example("headers_shop.py", machine.folder)
     with (machine.folder / "headers_shop.py").open("a") as shop_code:
         shop_code.write('app.post("/")(lambda: str(len(request.get_data())))')
-    flask = machine.shopdoor.with_name("flask")
-    machine.start("shop", flask, "--app", machine.folder / "headers_shop.py", "run", "--port", shop_port)
+    # Many servers read Remote_User as Remote-User. Flask's own drops it, which would hide a proxy that lets it in.
+    gunicorn = [machine.shopdoor.with_name("gunicorn"), "--no-control-socket", "--header-map", "dangerous"]
+    machine.start("shop", *gunicorn, "--chdir", machine.folder, "-b", f"127.0.0.1:{shop_port}", "headers_shop:app")
     authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(machine.folder / "site.pem")
     start_proxy(machine, port)
     wait_for(lambda: all(map(is_listening, (port, bind_port, shop_port))))
