@@ -109,16 +109,27 @@ def test_a_long_reader_delays_the_clean_up_but_blocks_nobody(shop):
     wait_for(lambda: shop.files_holding(ANN) == [])
 
 
-@pytest.mark.parametrize("erase", [by_command, by_admin, by_customer])
-def test_erasing_finds_a_stale_copy_in_the_unused_part_of_a_page(shop, erase):
-    ann = shop.customer(ANN)
+def leave_stale_copy(shop):
     with closing(sqlite3.connect(shop.home.db.path)) as careless:
         careless.executescript(
             f"""PRAGMA secure_delete = OFF; CREATE TABLE split (email);
                 INSERT INTO split VALUES ('padded {ANN}'), ('kept'); DELETE FROM split WHERE rowid = 1"""
         )
+
+
+@pytest.mark.parametrize("erase", [by_command, by_admin, by_customer])
+def test_erasing_finds_a_stale_copy_in_the_unused_part_of_a_page(shop, erase):
+    ann = shop.customer(ANN)
+    leave_stale_copy(shop)
     erase(shop, ann)
     wait_for(lambda: shop.files_holding(ANN) == [])
+
+
+def test_expiry_finds_a_stale_copy_too(shop):
+    shop.ask(ANN, signup=False)
+    leave_stale_copy(shop)
+    after(shop, DAY + 1)
+    assert shop.files_holding(ANN) == []
 
 
 def test_an_address_within_another_is_no_reason_to_rebuild(shop):
