@@ -1,5 +1,5 @@
 -- Times are milliseconds since 1970, UTC. AUTOINCREMENT keeps ids from being reused.
-PRAGMA user_version = 1;
+PRAGMA user_version = 2;
 
 -- People ---------------------------------------------------------------------------------------
 
@@ -17,13 +17,16 @@ CREATE TABLE accounts (
     created_at     INTEGER NOT NULL,
     asked_at       INTEGER
 ) STRICT;
--- No request moves an entry here. That would cost some addresses one page more than others, and show in their time.
+-- No request updates this index, because that would make some addresses slower and reveal which exist.
 CREATE INDEX accounts_by_age ON accounts (state IN ('stranger', 'unconfirmed'), created_at);
 CREATE INDEX imported_costs ON accounts (imported_cost) WHERE imported_cost IS NOT NULL;
 CREATE INDEX verified_external_ids ON accounts (external_id) WHERE email_verified AND external_id IS NOT NULL;
 
 -- Lets a restore erase again whoever was erased after the backup.
 CREATE TABLE erasures (public_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+-- When something last happened to the database as a whole; see markers.py.
+CREATE TABLE markers (name TEXT PRIMARY KEY, at INTEGER NOT NULL) STRICT, WITHOUT ROWID;
 
 CREATE TABLE admins (
     id            INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -60,8 +63,9 @@ CREATE TABLE intents (
     -- The link of a superseded or unreadable intent still works. 'unsent' is expired with no mail out.
     state      TEXT NOT NULL DEFAULT 'active' CHECK (state IN
                    ('active', 'used', 'expired', 'unsent', 'superseded', 'revoked', 'unreadable', 'done')),
-    -- Sending order: 0 resets, 1 notices and signups under way, 2 new signup mail, 3 never mailed.
-    lane       INTEGER NOT NULL CHECK (lane BETWEEN 0 AND 3),
+    -- 0 for a stranger or a disabled account, whose intent exists only so that every request takes the same time.
+    mailed     INTEGER NOT NULL,
+    priority   INTEGER NOT NULL,  -- the lowest goes first; see outbox/purposes.py
     due_at     INTEGER,  -- when the sender next looks; what it then does follows from the attempts
     created_at INTEGER NOT NULL,
     asked_at   INTEGER NOT NULL,
@@ -75,7 +79,7 @@ CREATE TABLE intents (
 ) STRICT;
 CREATE UNIQUE INDEX one_active_intent ON intents (account_id, purpose) WHERE state = 'active';
 CREATE UNIQUE INDEX one_intent_per_token ON intents (token_hash);
-CREATE INDEX queue ON intents (lane, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX queue ON intents (mailed, priority, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX intents_by_expiry ON intents (expires_at) WHERE state = 'active';
 CREATE INDEX intents_by_closing ON intents (closed_at) WHERE closed_at IS NOT NULL;
 CREATE INDEX intents_unsent ON intents (closed_at) WHERE state = 'unsent';
@@ -122,11 +126,12 @@ CREATE TABLE attempts (
 ) STRICT;
 CREATE UNIQUE INDEX one_submitting_attempt ON attempts (intent_id) WHERE outcome = 'submitting';
 CREATE INDEX attempts_by_intent ON attempts (intent_id);
+CREATE INDEX attempts_by_outcome ON attempts (outcome, started_at) WHERE outcome <> 'submitting';
 CREATE INDEX unknowns ON attempts (settled DESC) WHERE outcome = 'unknown';
 
 CREATE TRIGGER attempt_needs_lease_and_live_intent BEFORE INSERT ON attempts
 WHEN NOT EXISTS (SELECT 1 FROM leases WHERE id = new.lease_id AND state = 'held')
-  OR NOT EXISTS (SELECT 1 FROM intents WHERE id = new.intent_id AND state = 'active' AND lane < 3)
+  OR NOT EXISTS (SELECT 1 FROM intents WHERE id = new.intent_id AND state = 'active' AND mailed)
 BEGIN SELECT RAISE(ABORT, 'an attempt needs a held lease and an active, mailed intent'); END;
 CREATE TRIGGER outcome_is_final BEFORE UPDATE OF outcome ON attempts WHEN old.outcome <> 'submitting'
 BEGIN SELECT RAISE(ABORT, 'an outcome is written once'); END;
@@ -147,9 +152,10 @@ BEGIN SELECT RAISE(ABORT, 'resolutions are append-only'); END;
 
 -- The last hour's signup mails, for the shop-wide cap.
 CREATE TABLE signup_mails (attempt_id INTEGER PRIMARY KEY, at INTEGER NOT NULL) STRICT;
+CREATE INDEX signup_mails_by_time ON signup_mails (at);
 
 -- What the sender cannot do at present, and when it last found so ('rate': until when it must pause).
-CREATE TABLE troubles (
+CREATE TABLE faults (
     source TEXT PRIMARY KEY CHECK (source IN ('connect', 'submit', 'rate', 'lookup', 'template')),
     reason TEXT NOT NULL,
     at     INTEGER NOT NULL
@@ -177,28 +183,3 @@ BEGIN SELECT RAISE(ABORT, 'the audit trail is append-only'); END;
 CREATE TRIGGER audit_keeps_its_schedule BEFORE DELETE ON audit
 WHEN NOT EXISTS (SELECT 1 FROM audit_horizon WHERE at > old.at)
 BEGIN SELECT RAISE(ABORT, 'the audit trail is append-only'); END;
-
--- Counts of the retained rows by quarter hour, so that no page counts a million attempts --------
-
-CREATE TABLE tallies (name TEXT, slot INTEGER, n INTEGER NOT NULL, PRIMARY KEY (name, slot)) STRICT, WITHOUT ROWID;
-CREATE VIEW tally (name, at, n) AS SELECT name, slot * 900000, n FROM tallies;
-CREATE TRIGGER tally_add INSTEAD OF INSERT ON tally BEGIN
-    INSERT INTO tallies VALUES (new.name, new.at / 900000, new.n) ON CONFLICT DO UPDATE SET n = n + excluded.n;
-END;
--- Intents that are never mailed are tallied under a name that nothing reads: both kinds cost the same time.
-CREATE TRIGGER tally_intent AFTER INSERT ON intents
-BEGIN INSERT INTO tally VALUES (iif(new.lane < 3, 'intents', 'silent'), new.created_at, 1); END;
-CREATE TRIGGER tally_request AFTER UPDATE OF asked_at ON intents BEGIN
-    INSERT INTO tally VALUES (iif(old.lane < 3, 'intents', 'silent'), new.created_at, -1),
-                             (iif(new.lane < 3, 'intents', 'silent'), new.created_at, 1);
-END;
-CREATE TRIGGER tally_redemption AFTER UPDATE OF state ON intents WHEN new.state = 'used'
-BEGIN INSERT INTO tally VALUES ('redemptions', new.closed_at, 1); END;
-CREATE TRIGGER tally_outcome AFTER UPDATE OF outcome ON attempts
-BEGIN INSERT INTO tally VALUES (new.outcome, new.started_at, 1); END;
-CREATE TRIGGER untally_intent AFTER DELETE ON intents BEGIN
-    INSERT INTO tally VALUES (iif(old.lane < 3, 'intents', 'silent'), old.created_at, -1);
-    INSERT INTO tally SELECT 'redemptions', old.closed_at, -1 WHERE old.state = 'used';
-END;
-CREATE TRIGGER untally_outcome AFTER DELETE ON attempts WHEN old.outcome <> 'submitting'
-BEGIN INSERT INTO tally VALUES (old.outcome, old.started_at, -1); END;

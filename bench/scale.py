@@ -11,7 +11,7 @@ from bench.systems import Shopdoor
 from bench.tables import print_columns, print_table
 from shopdoor.accounts.admins import save_admin
 from shopdoor.clock import DAY
-from shopdoor.sending.retention import Retention
+from shopdoor.sending import maintenance
 from tests.support.shop import ADMIN, PASSWORD
 
 ACCOUNTS = 1_000_000
@@ -22,9 +22,9 @@ BEGIN;
 {_COUNT.format(43_200)} INSERT INTO leases SELECT n, 'held', {{start}} + n * 59000, {{start}} + n * 59000,
     {{start}} + n * 59000, 0 FROM up;
 {_COUNT.format(1_000_000)} INSERT INTO intents
-    (id, account_id, purpose, generation, token_hash, lane, created_at, asked_at, expires_at)
-    SELECT n, n * 7919 % {ACCOUNTS} + 1, 'reset', 1, randomblob(20), 0, {{start}} + n * 2500, {{start}} + n * 2500,
-           {{start}} + n * 2500 + 3600000 FROM up;
+    (id, account_id, purpose, generation, token_hash, mailed, priority, created_at, asked_at, expires_at)
+    SELECT n, n * 7919 % {ACCOUNTS} + 1, 'reset', 1, randomblob(20), 1, 0, {{start}} + n * 2500,
+           {{start}} + n * 2500, {{start}} + n * 2500 + 3600000 FROM up;
 INSERT INTO attempts (intent_id, mail, lease_id, replay, started_at)
     SELECT id, 1, id / 24 + 1, 0, created_at FROM intents;
 UPDATE attempts SET outcome = iif(id % 50, 'accepted', 'unknown'), ended_at = started_at + 90,
@@ -45,7 +45,10 @@ COMMIT;
 def big_shop():
     with Shopdoor(customers=ACCOUNTS) as system:
         db, now = system.shop.home.db, system.shop.now()
-        db.script("PRAGMA cache_size = -500000;" + _HISTORY.format(now=now, start=now - 30 * DAY + DAY // 10))
+        with db.exclusive() as sqlite:
+            sqlite.executescript(
+                "PRAGMA cache_size = -500000;" + _HISTORY.format(now=now, start=now - 30 * DAY + DAY // 10)
+            )
         db.empty_wal(10)
         db.close()
         os.sync()
@@ -92,7 +95,6 @@ def _page_times(system):
     erasures = []
     for number in range(20, 25):
         erasures.append(admin.get(f"/admin/customers/{number}/erase", {}))
-        time.sleep(1)  # the search of the file goes on after the answer
     times["Admin erase post, ms"] = 1000 * statistics.median(answer.seconds for answer in erasures)
     _run(system, "send")
     return times
@@ -134,8 +136,7 @@ def _longest_retention_lock(system):
 
     shop.home.db.write = timed_write
     shop.skip(3 * 86400)
-    retention = Retention(shop.home)
-    while retention.sweep():
+    while maintenance.sweep(shop.home):
         pass
     return 1000 * longest
 

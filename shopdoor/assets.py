@@ -4,3 +4,4 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 ASSETS = PACKAGE if (PACKAGE / "schema.sql").exists() else PACKAGE.parent
+SCHEMA = ASSETS / "schema.sql"

@@ -2,6 +2,8 @@
 
 from enum import Enum
 
+from msgspec import Struct
+
 from shopdoor.database import Tx
 
 
@@ -45,13 +47,31 @@ class Event(Enum):
     key_replaced = "Secret key replaced"
 
 
+class Entry(Struct, frozen=True):
+    id: int
+    at: int
+    event: str
+    account_id: int | None
+    intent_id: int | None
+    admin_id: int | None
+    email: str | None  # of the account, while it is a customer's
+    admin: str | None  # the admin's address
+
+
+def select(tx: Tx, where: str, limit: int, **values: object) -> list[Entry]:
+    """The newest first."""
+    return tx.rows(
+        Entry,
+        f"""SELECT *, (SELECT email FROM accounts WHERE id = account_id AND state <> 'stranger') AS email,
+                   (SELECT email FROM admins WHERE id = admin_id) AS admin
+            FROM audit WHERE {where} ORDER BY id DESC LIMIT :limit""",
+        limit=limit,
+        **values,
+    )
+
+
 def record(
-    tx: Tx,
-    event: Event,
-    account_id: int | None = None,
-    *,
-    intent_id: int | None = None,
-    admin_id: int | None = None,
+    tx: Tx, event: Event, account_id: int | None = None, *, intent_id: int | None = None, admin_id: int | None = None
 ) -> None:
     tx.run(
         """INSERT INTO audit (at, event, account_id, intent_id, admin_id)
@@ -68,7 +88,7 @@ def record(
 def purge(tx: Tx, before: int, limit: int) -> int:
     """The only way past the trigger that refuses deletions."""
     oldest = "SELECT id FROM (SELECT id, at FROM audit ORDER BY id LIMIT :limit) WHERE at < :before"
-    if not tx.one(oldest, limit=limit, before=before):
+    if not tx.value(oldest, limit=limit, before=before):
         return 0
     tx.run("INSERT INTO audit_horizon VALUES (:before)", before=before)
     purged = tx.run(f"DELETE FROM audit WHERE id IN ({oldest})", limit=limit, before=before)

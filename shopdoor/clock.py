@@ -16,6 +16,11 @@ def system_clock() -> int:
     return int(time.time() * SECOND)
 
 
+def monotonic() -> int:
+    """For the waits within one process, which a change of the date must not disturb."""
+    return int(time.monotonic() * SECOND)
+
+
 def local(at: int, zone: tzinfo | None) -> datetime:
     """With no zone, the system's."""
     return datetime.fromtimestamp(at / SECOND, zone).astimezone(zone)

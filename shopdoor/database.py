@@ -3,25 +3,25 @@
 import fcntl
 import os
 import sqlite3
-import subprocess
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 
+import msgspec
 import sqlalchemy
 from sqlalchemy.exc import DBAPIError
 
-from shopdoor.assets import ASSETS
+from shopdoor.assets import SCHEMA
 from shopdoor.clock import Clock
 from shopdoor.errors import Problem
 from shopdoor.logs import log
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 LOCK_TIMEOUT = 5.0
 
-Row: TypeAlias = "sqlalchemy.Row[*tuple[Any, ...]]"
+Row = TypeVar("Row", bound=msgspec.Struct)
 
 
 class DatabaseProblem(Problem):
@@ -32,46 +32,43 @@ class Tx:
     """One transaction. Every statement may use `:now`, the time at which it began."""
 
     def __init__(self, connection: sqlalchemy.Connection, now: int) -> None:
-        self._execute = connection.exec_driver_sql
-        self.now = now
+        self._connection, self.now = connection, now
         self.log_lines: list[str] = []  # logged only if the transaction commits
+
+    def execute(self, sql: str, /, **values: object) -> sqlalchemy.CursorResult[Any]:
+        return self._connection.exec_driver_sql(sql, {"now": self.now, **values})
 
     def run(self, sql: str, /, **values: object) -> int:
         """Return the number of rows changed."""
-        return self._execute(sql, {"now": self.now, **values}).rowcount
-
-    def insert(self, sql: str, /, **values: object) -> int:
-        return self._execute(sql, {"now": self.now, **values}).lastrowid
+        return self.execute(sql, **values).rowcount
 
     def run_many(self, sql: str, rows: Sequence[Mapping[str, object]]) -> None:
         if rows:
-            self._execute(sql, [{"now": self.now, **row} for row in rows])
+            self._connection.exec_driver_sql(sql, [{"now": self.now, **row} for row in rows])
 
-    def stream(self, sql: str, /, **values: object) -> Iterable[Row]:
-        return self._execute(sql, {"now": self.now, **values})
+    def rows(self, row_type: type[Row], sql: str, /, **values: object) -> list[Row]:
+        """Columns fill the fields of the same names."""
+        result = self.execute(sql, **values)
+        names = list(result.keys())
+        return [msgspec.convert(dict(zip(names, row, strict=True)), row_type, strict=False) for row in result.all()]
 
-    def all(self, sql: str, /, **values: object) -> Sequence[Row]:
-        return self._execute(sql, {"now": self.now, **values}).all()
+    def row(self, row_type: type[Row], sql: str, /, **values: object) -> Row | None:
+        return next(iter(self.rows(row_type, sql, **values)), None)
 
-    def one(self, sql: str, /, **values: object) -> "Row | None":
-        return self._execute(sql, {"now": self.now, **values}).first()
-
-    def value(self, sql: str, /, **values: object) -> Any:
-        return self._execute(sql, {"now": self.now, **values}).scalar()
+    def tuples(self, sql: str, /, **values: object) -> Iterable[tuple[Any, ...]]:
+        return map(tuple, self.execute(sql, **values))
 
     def column(self, sql: str, /, **values: object) -> list[Any]:
-        return [row[0] for row in self.all(sql, **values)]
+        return list(self.execute(sql, **values).scalars())
+
+    def value(self, sql: str, /, **values: object) -> Any:
+        return self.execute(sql, **values).scalar()
 
 
-def connect(path: Path | str) -> sqlite3.Connection:
+def connect(path: Path) -> sqlite3.Connection:
     """Open an existing database. A missing one is an error, never a fresh file."""
-    connection = sqlite3.connect(
-        f"{Path(path).absolute().as_uri()}?mode=rw",
-        uri=True,
-        timeout=LOCK_TIMEOUT,
-        isolation_level=None,
-        check_same_thread=False,
-    )
+    uri = f"{path.absolute().as_uri()}?mode=rw"
+    connection = sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
     connection.executescript(
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
         "PRAGMA journal_size_limit = 8388608; PRAGMA wal_autocheckpoint = 3000"
@@ -83,62 +80,62 @@ def create_database(path: Path) -> None:
     path.touch(0o600, exist_ok=False)
     with closing(connect(path)) as connection:
         connection.execute("PRAGMA page_size = 2048")  # a request changes one short row in each of a dozen pages
-        connection.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {(ASSETS / 'schema.sql').read_text()} COMMIT;")
+        connection.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {SCHEMA.read_text()} COMMIT;")
+
+
+def _begin(connection: sqlalchemy.Connection) -> None:
+    """Python's sqlite3 would not begin until the first change, too late for a snapshot or for the write lock."""
+    connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
+
+
+@contextmanager
+def _errors_as_problems() -> Iterator[None]:
+    try:
+        yield
+    except (DBAPIError, sqlite3.Error) as error:
+        raise DatabaseProblem(f"The database cannot be used: {getattr(error, 'orig', error)}.") from error
 
 
 class Database:
     def __init__(self, path: Path, clock: Clock) -> None:
         self.path, self.clock = path, clock
-        self._folder = str(path.parent)
         self._engine = sqlalchemy.create_engine(
             "sqlite://", creator=lambda: connect(path), poolclass=sqlalchemy.QueuePool, hide_parameters=True
         )
+        sqlalchemy.event.listen(self._engine, "begin", _begin)
+        self._writer = self._engine.execution_options(begin="BEGIN IMMEDIATE")
 
     @contextmanager
     def read(self) -> Iterator[Tx]:
-        with self._connection() as (connection, driver):
-            driver.execute("BEGIN")  # one snapshot; returning the connection ends it
+        with _errors_as_problems(), self._engine.begin() as connection:
             yield Tx(connection, self.clock())
 
     @contextmanager
     def write(self) -> Iterator[Tx]:
         """Commit on leaving, or roll back on an exception. Do nothing slow inside."""
-        with self._connection() as (connection, driver):
-            with self._turn():
-                driver.execute("BEGIN IMMEDIATE")
-                try:
-                    tx = Tx(connection, self.clock())
-                    yield tx
-                    driver.commit()
-                finally:
-                    if not connection.invalidated:  # as after Ctrl-C
-                        driver.rollback()
-            for line in tx.log_lines:
-                log.info(line)
+        with _errors_as_problems(), self._write_lock(), self._writer.begin() as connection:
+            tx = Tx(connection, self.clock())
+            yield tx
+        for line in tx.log_lines:
+            log.info(line)
 
     @contextmanager
-    def _connection(self) -> Iterator[tuple[sqlalchemy.Connection, sqlite3.Connection]]:
-        try:
-            with self._engine.connect() as connection:
-                driver: Any = connection.connection.driver_connection
-                yield connection, driver
-        except (DBAPIError, sqlite3.Error) as error:
-            raise DatabaseProblem(f"The database cannot be used: {getattr(error, 'orig', error)}.") from error
+    def exclusive(self) -> Iterator[sqlite3.Connection]:
+        """The write lock and a connection of its own, for what cannot run inside an ordinary transaction."""
+        with _errors_as_problems(), self._write_lock(), closing(connect(self.path)) as connection:
+            yield connection
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _write_lock(self) -> Iterator[None]:
         """Writers queue here, since SQLite's own busy handler sleeps for up to 100 ms at a time."""
-        folder = os.open(self._folder, os.O_RDONLY)
+        folder = os.open(self.path.parent, os.O_RDONLY)
         try:
             began = time.monotonic()
             while not try_lock(folder, fcntl.LOCK_EX):
                 waited = time.monotonic() - began
                 if waited > LOCK_TIMEOUT:
                     raise DatabaseProblem("The database cannot be used: database is locked.")
-                if waited < 0.0005:  # most turns end sooner than a sleep would
-                    os.sched_yield()
-                else:
-                    time.sleep(waited / 100)
+                time.sleep(waited / 100)
             yield
         finally:
             os.close(folder)
@@ -154,46 +151,29 @@ class Database:
         if version != SCHEMA_VERSION:
             raise Problem(f"{self.path} has schema version {version}; this Shopdoor knows only {SCHEMA_VERSION}.")
 
-    def script(self, sql: str) -> None:
-        """Run statements that manage their own transaction, if any."""
-        with self._connection() as (_, driver):
-            driver.executescript(sql)
+    def is_sound(self) -> bool:
+        with self.read() as tx:
+            return bool(tx.value("PRAGMA integrity_check(1)") == "ok")
 
     def copy_to(self, target: Path) -> None:
         """A consistent, compacted copy, taken without blocking writers."""
-        with self._connection() as (_, driver):
-            driver.execute("VACUUM INTO ?", [str(target)])
+        with _errors_as_problems(), closing(connect(self.path)) as connection:
+            connection.execute("VACUUM INTO ?", [str(target)])
 
-    def checkpoint(self) -> None:
-        """Copy the WAL into the file now, so that no writer has to during its turn."""
-        self.script("PRAGMA wal_checkpoint(PASSIVE)")
+    def empty_wal(self, timeout: float = 0) -> bool:
+        """Truncate the WAL, which keeps old versions of pages. False if a reader was in the way until the timeout.
 
-    def empty_wal(self, patience: float = 0) -> bool:
-        """Truncate the WAL, which keeps old versions of pages. Never waits on a reader while blocking writers."""
-        give_up = time.monotonic() + patience
+        A checkpoint that races a write can corrupt the file (SQLite's "WAL-reset bug"), so this holds the write lock.
+        It never waits for a reader while it does.
+        """
+        give_up = time.monotonic() + timeout
         while True:
-            self.checkpoint()
-            with self._connection() as (_, driver), self._turn():
-                driver.execute("PRAGMA busy_timeout = 0")
-                try:
-                    [(busy, _, _)] = driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                finally:
-                    driver.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")
+            with self.exclusive() as connection:
+                connection.execute("PRAGMA busy_timeout = 0")
+                [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             if not busy or time.monotonic() >= give_up:
                 return not busy
             time.sleep(0.02)
-
-    def occurrences(self, texts: Sequence[str]) -> int:
-        """Count them in the file. grep does that, because closing the file here would drop SQLite's locks on it."""
-        wanted = "\n".join(texts).encode()
-        search = subprocess.run(["grep", "-oaFzf-", self.path], input=wanted, capture_output=True, check=False)
-        return search.stdout.count(b"\0")
-
-    def rebuild(self, patience: float) -> bool:
-        """Only this removes the stale copy of a row that a page split now and then hides from secure_delete."""
-        with self._turn():
-            self.script("VACUUM")
-        return self.empty_wal(patience)
 
     def close(self) -> None:
         """Drop the open connections. The next transaction opens another."""

@@ -3,6 +3,7 @@
 import base64
 import hmac
 import secrets
+from collections.abc import Callable
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -31,12 +32,8 @@ class Sealer:
             return None
 
 
-class Hasher:
-    def __init__(self, key: bytes, size: int) -> None:
-        self._key, self._size = key, size
-
-    def __call__(self, text: str) -> bytes:
-        return hmac.digest(self._key, text.encode(), "sha256")[: self._size]
+def _hasher(key: bytes, size: int) -> Callable[[str], bytes]:
+    return lambda text: hmac.digest(key, text.encode(), "sha256")[:size]
 
 
 class Keys:
@@ -47,8 +44,8 @@ class Keys:
         self.label = derive("label")[:4]  # tells which secret sealed a payload
         self.payload = Sealer(derive("payload"))
         self.cookie = Sealer(derive("cookie"))
-        self.link = Hasher(derive("link"), 20)
-        self.signin = Hasher(derive("signin"), 20)
-        self.limit = Hasher(derive("limit"), 16)
-        self.request = Hasher(derive("request"), 8)
+        self.link = _hasher(derive("link"), 20)
+        self.signin = _hasher(derive("signin"), 20)
+        self.limit = _hasher(derive("limit"), 16)
+        self.request = _hasher(derive("request"), 8)
         self.forms = derive("forms")

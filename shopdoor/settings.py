@@ -1,6 +1,7 @@
 """Every setting: its name, type, default and what a good value looks like."""
 
 import ipaddress
+import pkgutil
 import re
 from datetime import tzinfo
 from functools import cached_property
@@ -12,10 +13,12 @@ import msgspec
 from msgspec import Meta
 
 from shopdoor.addresses import clean_address
+from shopdoor.assets import PACKAGE
 from shopdoor.errors import Problem
 
 PREFIX = "SHOPDOOR_"
 BIND, SHOP = "127.0.0.1:8000", "127.0.0.1:3000"  # where Shopdoor and the shop listen, unless told otherwise
+TRANSPORTS = [each.name for each in pkgutil.iter_modules([str(PACKAGE / "sending/transports")]) if not each.ispkg]
 _HOST = r"([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?"
 
 Seconds = Annotated[int, Meta(ge=1, le=2_592_000, description="a whole number of seconds, from 1 to 2592000")]
@@ -30,8 +33,7 @@ Base = Annotated[
     ),
 ]
 Page = Annotated[
-    str,
-    Meta(pattern=rf"^https?://{_HOST}(/[!-~]*)?\Z", description="an address like https://shop.example.com/"),
+    str, Meta(pattern=rf"^https?://{_HOST}(/[!-~]*)?\Z", description="an address like https://shop.example.com/")
 ]
 
 
@@ -51,13 +53,12 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
     shop_name: Line
     mail_from: Line
 
-    transport: Annotated[Literal["smtp", "resend", "postmark"], Meta(description="smtp, resend or postmark")] = "smtp"
+    transport: Annotated[str, Meta(pattern=rf"^({'|'.join(TRANSPORTS)})\Z", description=" or ".join(TRANSPORTS))] = (
+        "smtp"
+    )
     smtp_host: Annotated[
         str,
-        Meta(
-            pattern=r"^([A-Za-z0-9._-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*)\Z",
-            description="a host name alone",
-        ),
+        Meta(pattern=r"^([A-Za-z0-9._-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*)\Z", description="a host name alone"),
     ] = ""
     smtp_port: Annotated[int, Meta(ge=1, le=65535, description="a port number, such as 587")] = 587
     smtp_security: Annotated[Literal["", "tls", "starttls", "none"], Meta(description="tls, starttls or none")] = ""

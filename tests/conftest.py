@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 import trustme
 
-from shopdoor.sending.transports import wire
+from shopdoor.sending.transports.common import deadline_socket
 from tests.support.mail_server import MailServer
 from tests.support.shop import Shop
 
@@ -40,9 +40,9 @@ def authority(tmp_path, monkeypatch):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    wire._verifying_context.cache_clear()
+    deadline_socket._verifying_context.cache_clear()
     yield authority
-    wire._verifying_context.cache_clear()
+    deadline_socket._verifying_context.cache_clear()
 
 
 @pytest.fixture

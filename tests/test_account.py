@@ -123,8 +123,7 @@ def test_a_taken_address_gets_the_same_answer_and_no_mail(shop, server, ann):
     link = server.to(NEW)[0]
     shop.customer(NEW)
     assert "not available" in text_of(shop.visitor().use(link))
-    ann.post("/change-password", current_password=PASSWORD, password=PASSWORD)
-    ann.open("/")
+    ann.post("/change-address", email="shop@example.org", password=PASSWORD)
     assert answer() == free
     shop.send()
     assert len(server.to(NEW)) == 2

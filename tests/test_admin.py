@@ -83,15 +83,15 @@ def test_a_decision_acts_once(shop, server, decision, copies):
     assert shop.column("SELECT event FROM audit WHERE intent_id AND admin_id") == shop.resolutions
 
 
-def test_story_of_two_copies(shop, server):
+def test_explanation_of_two_copies(shop, server):
     lose_one(shop, server)
-    assert shop.story(ANN).startswith(
+    assert shop.explanation(ANN).startswith(
         "The mail server never confirmed the first try at 14:02, so it may or may not have arrived. "
         "Unless it turns out to have arrived, we send the same link again at 14:07."
     )
     shop.skip(301)
     shop.send()
-    assert shop.story(ANN).startswith(
+    assert shop.explanation(ANN).startswith(
         "The mail server never confirmed the first try at 14:02, so we sent it again at 14:07. "
         "Both copies carry the same link."
     )
@@ -101,77 +101,81 @@ def test_story_of_two_copies(shop, server):
     assert re.search("signup form.*unknown, because.*took it.*Q00002.*last opened.*Confirmed the account", timeline)
 
 
-def test_story_of_an_opened_link(shop, server):
+def test_explanation_of_an_opened_link(shop, server):
     lose_one(shop, server)
     shop.visitor().open(server.mails[0].link)
-    assert "but the link was opened, so the mail did arrive" in shop.story(ANN)
+    assert "but the link was opened, so the mail did arrive" in shop.explanation(ANN)
 
 
-def test_story_of_no_account(shop):
-    assert shop.story(ANN).startswith("There is no account for this address, so it gets no reset link.")
+def test_explanation_of_no_account(shop):
+    assert shop.explanation(ANN).startswith("There is no account for this address, so it gets no reset link.")
     shop.ask(ANN, signup=False)
-    assert "no account" in shop.story(ANN)
-    assert "A password reset was asked for at 14:02" in shop.story(ANN)
+    assert "no account" in shop.explanation(ANN)
+    assert "A password reset was asked for at 14:02" in shop.explanation(ANN)
     assert shop.events.count("searched") == 3
 
 
-def test_story_of_asking_twice_and_then_too_often(shop):
+def test_explanation_of_asking_twice_and_then_too_often(shop):
     for _ in range(2):
         shop.ask(ANN)
         shop.send()
-    assert "asked for twice, last at 14:02; requests that come close together share one mail" in shop.story(ANN)
+    assert "asked for twice, last at 14:02; requests that come close together share one mail" in shop.explanation(ANN)
     shop.skip(120)
     shop.ask(ANN)
     shop.send()
-    assert "asked for again, so another mail followed at 14:04. Both copies carry the same link." in shop.story(ANN)
+    assert "asked for again, so another mail followed at 14:04. Both copies carry the same link." in shop.explanation(
+        ANN
+    )
     for _ in range(2):
         shop.skip(120)
         shop.ask(ANN)
         shop.send()
-    assert "limit of 3 mails an hour and 6 a day, so the next one leaves at 15:02" in shop.story(ANN)
+    assert "limit of 3 mails an hour and 6 a day, so the next one leaves at 15:02" in shop.explanation(ANN)
 
 
-def test_story_of_the_signup_cap(shop):
+def test_explanation_of_the_signup_cap(shop):
     shop.configure(signup_mails_per_hour=1)
     shop.ask("bob@example.com")
     shop.ask(ANN)
     shop.send()
-    assert "hourly limit on signup mail" in shop.story(ANN)
+    assert "hourly limit on signup mail" in shop.explanation(ANN)
 
 
-def test_story_of_a_refusal(shop, server):
+def test_explanation_of_a_refusal(shop, server):
     server.refusals[ANN] = "450 later"
     shop.ask(ANN)
     shop.send()
-    assert shop.story(ANN).endswith("because the mail server asked us to try later. We try again at 14:02.")
+    assert shop.explanation(ANN).endswith("because the mail server asked us to try later. We try again at 14:02.")
     server.refusals[ANN] = "550 5.1.1 unknown"
     shop.skip(60)
     shop.send()
-    assert shop.story(ANN) == "The try at 14:03 was refused, because the address does not exist or cannot take mail."
+    assert (
+        shop.explanation(ANN) == "The try at 14:03 was refused, because the address does not exist or cannot take mail."
+    )
 
 
-def test_story_of_a_stopped_sender_then_an_outage_then_expiry(shop):
+def test_explanation_of_a_stopped_sender_then_an_outage_then_expiry(shop):
     shop.ask(ANN)
-    assert "the shop's sender is not running" in shop.story(ANN)
+    assert "the shop's sender is not running" in shop.explanation(ANN)
     shop.configure(smtp_port=free_port())
     shop.send()
-    assert "waiting because the connection was refused" in shop.story(ANN)
+    assert "waiting because the connection was refused" in shop.explanation(ANN)
     shop.skip(86400)
     shop.send()
-    assert "expired at 14:02 before it could be mailed" in shop.story(ANN)
+    assert "expired at 14:02 before it could be mailed" in shop.explanation(ANN)
 
 
-def test_story_of_two_different_links(shop):
+def test_explanation_of_two_different_links(shop):
     for seconds in (0, 23 * 3600):
         shop.skip(seconds)
         shop.ask(ANN)
         shop.send()
-    assert "An earlier mail, from 14:02 on 5 Mar, has an older link that works until 14:02." in shop.story(ANN)
+    assert "An earlier mail, from 14:02 on 5 Mar, has an older link that works until 14:02." in shop.explanation(ANN)
     shop.visitor().use(shop.server.mails[0])
-    assert shop.story(ANN).endswith("The link in an earlier mail was used at 13:02, which ended this one.")
+    assert shop.explanation(ANN).endswith("The link in an earlier mail was used at 13:02, which ended this one.")
 
 
-def test_story_of_a_resubmission_that_is_first_refused(shop, server):
+def test_explanation_of_a_resubmission_that_is_first_refused(shop, server):
     lose_one(shop, server)
     server.script.append("451 4.3.0 later")
     shop.skip(301)
@@ -179,23 +183,23 @@ def test_story_of_a_resubmission_that_is_first_refused(shop, server):
     assert "so we chose to try again. We try again at 14:07." in text_of(shop.admin().open("/admin/unknown"))
     shop.skip(60)
     shop.send()
-    assert "at 14:02, so we sent it again at 14:08. Both copies carry the same link." in shop.story(ANN)
+    assert "at 14:02, so we sent it again at 14:08. Both copies carry the same link." in shop.explanation(ANN)
 
 
-def test_story_of_two_copies_of_a_notice(shop, server):
+def test_explanation_of_two_copies_of_a_notice(shop, server):
     shop.customer(ANN).post("/change-password", current_password=PASSWORD, password=OTHER_PASSWORD)
     server.script.append("drop")
     shop.send()
     assert "we send the same notice again at 14:07" in text_of(shop.admin().open("/admin/unknown"))
     shop.skip(301)
     shop.send()
-    assert shop.story(ANN).endswith(
+    assert shop.explanation(ANN).endswith(
         "There was also a notice of a changed password. "
         "The mail server never confirmed the first try at 14:02, so we sent it again at 14:07."
     )
 
 
-def test_story_of_a_request_that_outwaited_its_link(shop):
+def test_explanation_of_a_request_that_outwaited_its_link(shop):
     shop.customer(ANN)
     for seconds in (3600, 120, 120, 120):
         shop.skip(seconds)
@@ -203,22 +207,22 @@ def test_story_of_a_request_that_outwaited_its_link(shop):
         shop.send()
     shop.skip(3600)
     shop.send()
-    assert "4 times, last at 15:08, but it ended before another mail could go" in shop.story(ANN)
+    assert "4 times, last at 15:08, but it ended before another mail could go" in shop.explanation(ANN)
 
 
-def test_story_of_a_broken_template(shop):
+def test_explanation_of_a_broken_template(shop):
     (shop.path / "templates/mail").mkdir()
     (shop.path / "templates/mail/verify.txt").write_text("{{ lnk }}")
     shop.ask(ANN)
     shop.send()
-    assert "the shop's template for it is broken" in shop.story(ANN)
+    assert "the shop's template for it is broken" in shop.explanation(ANN)
 
 
-def test_story_of_a_refused_new_address(shop, server):
+def test_explanation_of_a_refused_new_address(shop, server):
     server.refusals["new@example.com"] = "550 5.1.1 unknown"
     shop.customer(ANN).post("/change-address", email="new@example.com", password=PASSWORD)
     shop.send()
-    assert "for the new address, not this one. The try at 14:02 was refused" in shop.story(ANN)
+    assert "for the new address, not this one. The try at 14:02 was refused" in shop.explanation(ANN)
     assert '"new_email": "new@example.com"' in shop.cli("export", ANN).stdout
 
 
@@ -245,7 +249,7 @@ def test_actions_on_a_customer(shop, server):
     customer.sign_in(ANN)
     admin.post("/admin/customers/1/disable")
     assert (customer.email, customer.sign_in(ANN).status_code) == (None, 200)
-    assert "disabled" in shop.story(ANN)
+    assert "disabled" in shop.explanation(ANN)
     admin = shop.admin()
     admin.post("/admin/customers/1/enable")
     assert customer.sign_in(ANN).status_code == 302

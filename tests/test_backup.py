@@ -1,4 +1,4 @@
-"""Backing up, restoring, a lost key, and upgrading."""
+"""Backing up, restoring, and a lost key."""
 
 import sqlite3
 import threading
@@ -7,10 +7,9 @@ from contextlib import closing
 
 import pytest
 
+from shopdoor.data import backups
 from shopdoor.errors import Problem
-from shopdoor.home import open_database
-from shopdoor.operations import backups, upgrading
-from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, ROOT, cli, text_of, wait_for
+from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, cli, text_of, wait_for
 
 ANN, BOB = "ann.unusual@example.com", "bob@example.com"
 
@@ -186,54 +185,3 @@ def test_a_lost_or_replaced_key_costs_no_account(shop, server, by_command):
     assert len(server.mails) == 2 and shop.visitor().use(server.mails[1]).status_code == 404
     assert shop.visitor().sign_in(ANN).status_code == 302
     assert shop.customer(BOB).email == BOB
-
-
-def test_upgrade_has_nothing_to_do_on_a_current_home(shop):
-    assert shop.cli("upgrade").stdout == "The database is up to date.\n"
-    assert not (shop.path / "set-aside").exists()
-
-
-def test_a_migration_killed_midway_leaves_no_trace_and_runs_again(shop, tmp_path):
-    shop.customer(ANN)
-    shop.home.close()
-    (tmp_path / "2.sql").write_text("ALTER TABLE accounts ADD nickname TEXT")
-    change = "UPDATE accounts SET nickname = 'Ann'; CREATE TABLE filler (n)"
-    endless = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up) SELECT n FROM up LIMIT 50000000"
-    (tmp_path / "3.sql").write_text(f"{change}; INSERT INTO filler {endless}")
-    script = "import sys, pathlib, shopdoor.operations.backups as b; b.upgrade(*map(pathlib.Path, sys.argv[1:]), 3)"
-    upgrade = shop.start("-c", script, shop.path, tmp_path)
-    wal = shop.path / "shopdoor.sqlite3-wal"
-    wait_for(lambda: wal.exists() and wal.stat().st_size > 1 << 20)
-    upgrade.kill()
-    upgrade.wait()
-    assert shop.column("PRAGMA user_version") == [2]
-    assert shop.sql("SELECT email, nickname FROM accounts") == [(ANN, None)]
-
-    (tmp_path / "3.sql").write_text(change)
-    taken_first = backups.upgrade(shop.path, tmp_path, 3)
-    assert shop.sql("SELECT nickname, user_version FROM accounts, pragma_user_version") == [("Ann", 3)]
-    assert "shopdoor.sqlite3" in zipfile.ZipFile(taken_first).namelist()
-    with closing(open_database(shop.path)) as db, pytest.raises(Problem, match="schema version 3"):
-        upgrading.migrate(db)
-
-
-def test_a_version_1_database_opens_whole(shop, server):
-    """tests/version-1.sql never changes. It was made with this key, and has an unknown attempt and a queued mail."""
-    shop.home.close()
-    shop.home.db.path.unlink()
-    (shop.path / "secret.key").write_text("0" * 64)
-    with closing(sqlite3.connect(shop.home.db.path)) as old:
-        old.executescript((ROOT / "tests/version-1.sql").read_text())
-        shop.offset = old.execute("SELECT max(at) FROM audit").fetchone()[0] - shop.now()
-    shop.home.db.path.chmod(0o600)
-    assert while_stopped(shop, "upgrade").returncode == 0
-    assert "ok       The schema has all" in shop.cli("doctor").stdout
-    counted = {name: count for name, count in shop.counts.items() if count}
-    ones = dict.fromkeys(["accepted", "unknown", "unknown_unsettled", "redemptions"], 1)
-    assert counted == {"intents": 3, "outstanding": 2, "attempts": 2} | ones
-    assert [shop.visitor().sign_in(f"{name}@example.com").status_code for name in ("ann", "imported")] == [302, 302]
-    assert shop.visitor().post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 302
-    shop.skip(301)
-    shop.send()
-    assert sorted(mail.to for mail in server.mails) == ["queued@example.com", "unknown@example.com"]
-    assert [shop.visitor().use(mail).status_code for mail in server.mails] == [302, 302]

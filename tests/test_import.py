@@ -17,7 +17,7 @@ from passlib.hash import django_pbkdf2_sha256, phpass
 from werkzeug.security import generate_password_hash
 
 from shopdoor.accounts import hashes
-from shopdoor.operations.cells import defuse, undefuse
+from shopdoor.data.spreadsheet import escape_cell, unescape_cell
 from tests.support.shop import PASSWORD, Shop
 
 OLD = "süß1"  # far too weak for a new password
@@ -235,7 +235,7 @@ def test_an_export_imports_as_it_was_and_holds_no_formula(shop, cleanup, tmp_pat
 @settings(derandomize=True, database=None, max_examples=300)
 @given(st.text("'=+-@ \t1a"))
 def test_defusing_a_cell_can_be_undone(text):
-    assert undefuse(defuse(text)) == text and not defuse(text).lstrip(" ").startswith(tuple("=+-@"))
+    assert unescape_cell(escape_cell(text)) == text and not escape_cell(text).lstrip(" ").startswith(tuple("=+-@"))
 
 
 def test_one_person_and_the_audit_trail_export(shop, server):

@@ -153,6 +153,15 @@ def test_a_blank_form_carries_nothing_over_between_visitors(shop):
     assert first.csrf() != second.csrf()
 
 
+def test_the_first_visitor_leaves_nothing_in_a_page_for_the_next(shop):
+    (shop.path / "templates/signup.html").write_text("<body>Basket {{ request.cookies.basket }}")
+    first = shop.app.test_client(use_cookies=False)
+    first.head("/login", data={"next": "/cart/add?item=666"})
+    assert "Basket 777" in first.get("/signup", headers={"Cookie": "basket=777"}).text
+    assert "666" not in shop.visitor().open("/login").text
+    assert "777" not in shop.visitor().open("/signup").text
+
+
 @pytest.mark.parametrize(
     ("given_next", "lands"),
     [
@@ -324,7 +333,7 @@ def test_a_locked_or_full_database_gives_503_and_a_logged_cause(shop, monkeypatc
 
 
 def test_an_unexpected_error_logs_its_place_and_not_its_words(shop, monkeypatch, caplog):
-    monkeypatch.setattr("shopdoor.accounts.requests.request_link", lambda home, email, *_, **__: {}[email])
+    monkeypatch.setattr("shopdoor.accounts.requests.request_link", lambda tx, home, email, *_, **__: {}[email])
     assert shop.visitor().post("/signup", email=ANN).status_code == 500
     assert "KeyError at" in caplog.text
     assert ANN not in caplog.text

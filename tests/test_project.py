@@ -6,13 +6,14 @@ import re
 import pytest
 
 from shopdoor.cli import main
+from shopdoor.monitoring.alerts import CHECKS
 from shopdoor.settings_file import FIELDS
 from tests.support.shop import ROOT
 
-LAYERS = ["outbox", "accounts", "sending", "operations", "web", "cli", "__main__"]
+LAYERS = ["outbox", "accounts", "sending", "monitoring", "data", "install", "web", "cli", "__main__"]
 KEPT_OUT = {
     "sending/transports": ("shopdoor.database", "shopdoor.home", "shopdoor.outbox"),
-    **dict.fromkeys(["outbox", "accounts", "sending", "operations"], ("flask", "click")),
+    **dict.fromkeys(LAYERS[:-3], ("flask", "click")),
 }
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -42,6 +43,12 @@ def test_the_views_hold_no_sql():
     assert not [file for file in ROOT.glob("shopdoor/web/*.py") if re.search(r"\btx\.\w+\(", file.read_text())]
 
 
+def test_only_the_outbox_holds_sql_on_its_tables():
+    sql = r"(FROM|JOIN|INTO|UPDATE) (intents|payloads|attempts|resolutions|leases|faults|signup_mails)\b"
+    files = [file for file in ROOT.glob("shopdoor/**/*.py") if file.parent.name != "outbox"]
+    assert [file for file in files if re.search(sql, file.read_text())] == []
+
+
 def test_every_command_setting_page_and_alert_is_documented(shop):
     reference, mail = (ROOT / "docs/reference.md").read_text(), (ROOT / "docs/mail.md").read_text()
     paths = [rule.rule for rule in shop.app.url_map.iter_rules() if "GET" in rule.methods]
@@ -51,7 +58,7 @@ def test_every_command_setting_page_and_alert_is_documented(shop):
         *(f"`{path}`" for path in paths if "<" not in path and not path.startswith("/static")),
     ]
     assert [name for name in names if name not in reference] == []
-    alerts = re.findall(r'Alert\(\s*"(\w+)"', (ROOT / "shopdoor/operations/alerts.py").read_text())
+    alerts = [check.__name__ for check in CHECKS]
     assert alerts and [alert for alert in alerts if f"`{alert}`" not in mail] == []
 
 

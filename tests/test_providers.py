@@ -108,7 +108,7 @@ def test_a_rate_limit_that_never_lifts_raises_an_alert(shop, resend):
     resend.script.extend([(429, {"name": "rate_limit_exceeded"}, [("Retry-After", "100")])] * 3)
     shop.ask(ANN)
     send_over(shop, 0, 200)
-    assert shop.alerts == [] and "the provider has asked us to pause until" in shop.story(ANN)
+    assert shop.alerts == [] and "the provider has asked us to pause until" in shop.explanation(ANN)
     send_over(shop, 101)
     assert shop.alerts == ["transport_failing"]
 
@@ -119,7 +119,7 @@ def test_a_corrected_key_is_not_told_as_a_second_request(shop, resend):
     shop.send()
     shop.configure(api_key=providers.KEY)
     shop.send()
-    assert shop.story(ANN).startswith("At first the login was refused")
+    assert shop.explanation(ANN).startswith("At first the login was refused")
 
 
 def test_an_unknown_that_can_no_longer_be_replayed_is_told_as_held(shop, resend):
@@ -129,7 +129,7 @@ def test_an_unknown_that_can_no_longer_be_replayed_is_told_as_held(shop, resend)
     shop.send()
     shop.configure(shop_name="Another Name")
     send_over(shop, 700)
-    assert "It is held" in shop.story(ANN) and shop.alerts == []
+    assert "It is held" in shop.explanation(ANN) and shop.alerts == []
 
 
 def test_a_long_retry_after_holds_for_the_next_run_too(shop, resend):

@@ -1,10 +1,14 @@
 """Keeping little: each rule of docs/data.md, and erasure."""
 
+import fcntl
+import os
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from shopdoor import database
+from shopdoor.data import erasing
 from tests.support.shop import PASSWORD, text_of, wait_for
 
 ANN, HOUR, DAY = "ann.unusual@example.com", 3600, 86400
@@ -117,25 +121,84 @@ def leave_stale_copy(shop):
         )
 
 
-@pytest.mark.parametrize("erase", [by_command, by_admin, by_customer])
-def test_erasing_finds_a_stale_copy_in_the_unused_part_of_a_page(shop, erase):
+def test_the_command_removes_a_stale_copy_at_once(shop):
     ann = shop.customer(ANN)
     leave_stale_copy(shop)
-    erase(shop, ann)
-    wait_for(lambda: shop.files_holding(ANN) == [])
-
-
-def test_expiry_finds_a_stale_copy_too(shop):
-    shop.ask(ANN, signup=False)
-    leave_stale_copy(shop)
-    after(shop, DAY + 1)
+    by_command(shop, ann)
     assert shop.files_holding(ANN) == []
 
 
-def test_an_address_within_another_is_no_reason_to_rebuild(shop):
+def by_expiry(shop, ann):
+    shop.sql("UPDATE accounts SET state = 'unconfirmed', password_hash = NULL")
+    after(shop, 8 * DAY)
+
+
+def by_changing_address(shop, ann):
+    ann.post("/change-address", email="new@example.com", password=PASSWORD)
+    shop.send()
+    ann.use(shop.server.mails[-1])
+
+
+@pytest.mark.parametrize("erase", [by_admin, by_customer, by_expiry, by_changing_address])
+def test_the_sender_removes_a_stale_copy_at_a_quiet_moment_whatever_the_size(shop, erase, monkeypatch):
     ann = shop.customer(ANN)
-    shop.customer(f"jo{ANN}")
-    shop.home.close()
-    before = shop.column("PRAGMA schema_version")
-    by_command(shop, ann)
-    assert shop.column("PRAGMA schema_version") == before
+    shop.sql("CREATE TABLE ballast AS SELECT zeroblob(5000000)")
+    leave_stale_copy(shop)
+    with monkeypatch.context() as bare:
+        bare.setenv("PATH", "")
+        erase(shop, ann)
+        for _ in range(2):
+            after(shop, 2 * HOUR)
+    assert shop.files_holding(ANN) == []
+
+
+def test_a_shop_that_is_never_quiet_rebuilds_within_a_day_and_only_once(shop):
+    ann = shop.customer(ANN)
+    leave_stale_copy(shop)
+    by_customer(shop, ann)
+    rebuilds = set()
+    for _ in range(23):
+        assert shop.files_holding(ANN)
+        shop.skip(HOUR)
+        shop.ask("bob@example.com")
+        shop.send()
+    assert shop.files_holding(ANN) == []
+    for _ in range(2):
+        rebuilds.update(shop.column("PRAGMA schema_version"))
+        after(shop, 13 * HOUR)
+    assert rebuilds == set(shop.column("PRAGMA schema_version"))
+
+
+def test_a_stale_copy_that_a_reader_keeps_from_the_command_goes_with_the_next_run(shop, monkeypatch):
+    shop.customer(ANN)
+    leave_stale_copy(shop)
+    monkeypatch.setattr(erasing, "READER_TIMEOUT", 0.1)
+    with closing(sqlite3.connect(shop.home.db.path)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM accounts").fetchall()
+        assert not erasing.erase_now(shop.home, ANN)
+    shop.send()
+    assert shop.files_holding(ANN) == []
+
+
+def test_no_checkpoint_runs_without_the_write_lock(shop, monkeypatch):
+    connect, lock_was_free = database.connect, []
+
+    def note_checkpoint(statement):
+        if "wal_checkpoint" in statement:
+            folder = os.open(shop.path, os.O_RDONLY)
+            lock_was_free.append(database.try_lock(folder, fcntl.LOCK_EX))
+            os.close(folder)
+
+    def traced(path):
+        connection = connect(path)
+        connection.set_trace_callback(note_checkpoint)
+        return connection
+
+    monkeypatch.setattr(database, "connect", traced)
+    shop.configure()
+    for number in range(120):
+        shop.ask(f"c{number}@example.com", signup=False)
+    by_customer(shop, shop.customer(ANN))
+    after(shop, DAY + 1)
+    assert set(lock_was_free) == {False}

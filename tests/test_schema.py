@@ -1,13 +1,14 @@
 """The database refuses what a bug in Python might try."""
 
 import sqlite3
+import statistics
 
 import pytest
 
 from shopdoor.database import DatabaseProblem
 
-INTENT = """INSERT INTO intents (account_id, purpose, generation, token_hash, lane, created_at, asked_at, expires_at,
-                                 state, closed_at) VALUES (1, 'verify', {}, x'01', 1, 0, 0, 0, {})"""
+INTENT = """INSERT INTO intents (account_id, purpose, generation, token_hash, mailed, priority, created_at, asked_at,
+                                 expires_at, state, closed_at) VALUES (1, 'verify', {}, x'01', 1, 1, 0, 0, 0, {})"""
 ATTEMPT = "INSERT INTO attempts (intent_id, mail, lease_id, replay, started_at) VALUES ({}, 1, {}, 0, 0)"
 
 
@@ -54,3 +55,24 @@ def test_every_connection_is_durable_and_deletes_securely(shop):
             tx.value(f"PRAGMA {name}") for name in ("journal_mode", "synchronous", "secure_delete", "foreign_keys")
         ]
     assert pragmas == ["wal", 2, 1, 1]
+
+
+@pytest.mark.parametrize("earlier", [[], [False], [True], [False, "send"], [True, "send"], [False, True]], ids=str)
+@pytest.mark.parametrize("signup", [True, False])
+def test_a_request_writes_as_many_pages_for_a_known_address_as_for_an_unknown_one(shop, signup, earlier):
+    """The commit takes most of a request's time, so this is what keeps the times equal. A median leaves out splits."""
+    wal, kinds = shop.path / "shopdoor.sqlite3-wal", ("active", "disabled", "unknown")
+    addresses = [(kind, f"{number}.{kind}@example.com") for number in range(9) for kind in kinds]
+    for kind, address in addresses:
+        if kind != "unknown":
+            shop.sql("INSERT INTO accounts (email, state, created_at, asked_at) VALUES (?, ?, 1, 1)", address, kind)
+    for step in earlier:
+        for _, address in addresses:
+            shop.send() if step == "send" else shop.ask(address, signup=step)
+    written = {kind: [] for kind in kinds}
+    for kind, address in addresses:
+        shop.skip(1)
+        assert shop.home.db.empty_wal()
+        shop.ask(address, signup)
+        written[kind].append(wal.stat().st_size // 2048)
+    assert len({statistics.median(pages) for pages in written.values()}) == 1, written

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import pytest
 import trustme
 
+from shopdoor.sending.contract import Mail, Unavailable
 from shopdoor.sending.transports import transport_for
-from shopdoor.sending.transports.contract import Mail, Unavailable
 from shopdoor.sending.transports.smtp import Reply, blame
 from shopdoor.settings_file import build_settings
 from tests.support.mail_server import MailServer
@@ -70,7 +70,7 @@ class ScriptedServer:
 
 def submit(port, may_finish=lambda: True, **settings):
     transport = transport_for(build_settings(BASICS | {"smtp_port": str(port), "ack_timeout": "1"} | settings))
-    transport.patience = 0.7
+    transport.timeout = 0.7
     with contextlib.closing(transport.connect()) as session:
         return session.submit(MAIL, 1, may_finish)
 

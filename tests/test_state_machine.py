@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -20,12 +20,14 @@ from hypothesis.stateful import (
 )
 
 from shopdoor.accounts import customers, links, requests
-from shopdoor.operations import story, timeline
+from shopdoor.monitoring import explanations, timeline
 from shopdoor.outbox import decisions
+from shopdoor.reasons import Reason
+from shopdoor.sending import maintenance
+from shopdoor.sending.contract import Result
 from shopdoor.sending.dispatch import Dispatcher
-from shopdoor.sending.retention import Retention
+from shopdoor.sending.lease import Lease
 from shopdoor.sending.transports import transport_for
-from shopdoor.sending.transports.contract import Reason, Result
 from tests.support.shop import Shop
 
 ADDRESSES = ["ann@example.com", "bob@example.com"]
@@ -57,6 +59,7 @@ class Outbox(RuleBasedStateMachine):
         self.home, self.db = self.shop.home, self.shop.home.db
         self.transport = transport_for(self.home.settings)
         self.runs, self.in_flight, self.inbox = [], [], []
+        self.leases = {}
         self.tokens, self.versions = defaultdict(set), defaultdict(set)
         self.told, self.outcomes, self.uses = {}, {}, Counter()
 
@@ -66,7 +69,7 @@ class Outbox(RuleBasedStateMachine):
 
     def rows(self, sql, **values):
         with self.db.read() as tx:
-            return tx.all(sql, **values)
+            return tx.execute(sql, **values).all()
 
     @initialize()
     def begin(self):
@@ -86,11 +89,12 @@ class Outbox(RuleBasedStateMachine):
 
     @rule()
     def start_run(self):
-        run = Dispatcher(self.home, self.transport, looked_up=lambda attempt, since: True)
-        if run.take_lease():
+        lease = Lease(self.home)
+        run = Dispatcher(self.home, self.transport, lease, looked_up=lambda attempt, since: True)
+        if lease.take(outstanding=0):
+            self.leases[run] = lease
             self.runs = [*self.runs[-2:], run]
-            run.recover_leases()
-            Retention(self.home).sweep()
+            maintenance.sweep(self.home)
             run.replan()
             self.claim(len(self.runs) - 1)
 
@@ -98,7 +102,7 @@ class Outbox(RuleBasedStateMachine):
     @rule(pick=picks)
     def claim(self, pick):
         run = self.runs[pick % len(self.runs)]
-        run.renew_lease()
+        self.leases[run].renew()
         with self.db.write() as tx:
             claimed = run.claim(tx, 2, 5).claimed
         for claim in claimed:
@@ -135,7 +139,7 @@ class Outbox(RuleBasedStateMachine):
         for token in re.findall(r"t=(\w+)", self.inbox[-1 - pick % len(self.inbox)].text):
             with contextlib.suppress(links.DeadLink):
                 link = links.open_link(self.home, token)
-                assert link.expires_at > self.shop.now()
+                assert link.intent.expires_at > self.shop.now()
                 if use:
                     links.use_for_password(self.home, token, "a hash")
                     self.uses[token] += 1
@@ -177,7 +181,7 @@ class Outbox(RuleBasedStateMachine):
         counted = Counter(row.outcome for row in attempts)
         counts = self.shop.counts
         assert all(counts[outcome] == counted[outcome] for outcome in ("accepted", "not_sent", "unknown"))
-        assert counts["intents"] == len(self.rows("SELECT * FROM intents WHERE lane < 3"))
+        assert counts["intents"] == len(self.rows("SELECT * FROM intents WHERE mailed"))
         assert counts["redemptions"] == len(self.uses)
 
     @invariant()
@@ -203,7 +207,7 @@ class Outbox(RuleBasedStateMachine):
     @invariant()
     def no_mail_is_forgotten_and_the_caps_hold(self):
         assert not self.rows(
-            """SELECT * FROM intents WHERE state = 'active' AND lane < 3 AND due_at IS NULL AND NOT EXISTS
+            """SELECT * FROM intents WHERE state = 'active' AND mailed AND due_at IS NULL AND NOT EXISTS
                    (SELECT 1 FROM attempts WHERE intent_id = intents.id
                                              AND (outcome <> 'not_sent' OR reason = 'recipient'))"""
         )
@@ -220,9 +224,9 @@ class Outbox(RuleBasedStateMachine):
     def the_admin_gets_an_explanation_with_no_token_in_it(self):
         with self.db.read() as tx:
             account = customers.by_address(tx, ADDRESSES[0])
-            told = story.summary(tx, self.home.settings, account)
+            told = explanations.summary(tx, self.home.settings, account)
             told += str(timeline.timeline(tx, account.id)) if account else ""
-            kept = str([tx.all(f"SELECT * FROM {table}") for table in ("attempts", "resolutions", "audit")])
+            kept = str([list(tx.tuples(f"SELECT * FROM {table}")) for table in ("attempts", "resolutions", "audit")])
         assert told[0].isupper()
         assert "example.com" not in kept
         assert not any(token in told + kept for (found,) in self.tokens.values() for token in found)
@@ -238,6 +242,7 @@ def test_the_invariants_hold_after_every_step(options):
         max_examples=40,
         stateful_step_count=50,
         derandomize=True,
+        phases=[Phase.generate],  # shrinking a failure would take minutes
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),

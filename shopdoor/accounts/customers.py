@@ -1,20 +1,27 @@
 """Changes to a customer's account. The caller commits."""
 
-from shopdoor import audit
+from shopdoor import audit, markers
 from shopdoor.accounts import signins
+from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
-from shopdoor.database import Row, Tx
-from shopdoor.keys import Keys
+from shopdoor.database import Tx
+from shopdoor.home import Home
 from shopdoor.outbox import intents
+from shopdoor.outbox.purposes import Purpose
 
 
-def by_address(tx: Tx, email: str) -> "Row | None":
+def by_address(tx: Tx, email: str) -> Account | None:
     """Strangers included."""
-    return tx.one("SELECT * FROM accounts WHERE email = :email", email=email)
+    return tx.row(Account, "SELECT * FROM accounts WHERE email = :email", email=email)
 
 
-def by_id(tx: Tx, account_id: int) -> "Row | None":
-    return tx.one("SELECT * FROM accounts WHERE id = :id AND state <> 'stranger'", id=account_id)
+def by_id(tx: Tx, account_id: int | None) -> Account | None:
+    return tx.row(Account, "SELECT * FROM accounts WHERE id = :id AND state <> 'stranger'", id=account_id)
+
+
+def is_taken(tx: Tx, email: str) -> bool:
+    holder = by_address(tx, email)
+    return holder is not None and holder.state in ("active", "disabled")
 
 
 def end_access(tx: Tx, account_id: int) -> None:
@@ -32,17 +39,23 @@ def set_password(tx: Tx, account_id: int, password_hash: str) -> None:
     end_access(tx, account_id)
 
 
-def change_password(tx: Tx, keys: Keys, account: Row, password_hash: str) -> str:
+def change_password(tx: Tx, home: Home, account: Account, password_hash: str) -> str:
     """Return a fresh sign-in for the browser that made the change; all others end."""
     set_password(tx, account.id, password_hash)
-    intents.notify(tx, keys, account.id, "password_notice", account.email)
+    intents.notify(tx, home, account.id, Purpose.PASSWORD_NOTICE, account.email)
     audit.record(tx, Event.password_changed, account.id)
-    return signins.start(tx, keys, account_id=account.id)
+    return signins.start(tx, home.keys, account_id=account.id)
 
 
-def sign_out_everywhere(tx: Tx, account_id: int) -> None:
-    signins.end_all(tx, account_id)
-    audit.record(tx, Event.signed_out_everywhere, account_id)
+def change_address(tx: Tx, home: Home, account: Account, new_email: str) -> None:
+    """The caller has checked that no customer has it. An unconfirmed signup for it gives way."""
+    if unconfirmed := by_address(tx, new_email):
+        remove(tx, unconfirmed.id)
+    tx.run("UPDATE accounts SET email = :email WHERE id = :id", id=account.id, email=new_email)
+    markers.owe_rebuild(tx)
+    confirm(tx, account.id)
+    intents.revoke_links(tx, account.id)
+    intents.notify(tx, home, account.id, Purpose.ADDRESS_NOTICE, account.email)
 
 
 def end_links_and_signins(tx: Tx, account_id: int, admin_id: int) -> None:
@@ -69,11 +82,31 @@ def enable(tx: Tx, account_id: int, admin_id: int) -> None:
 def remove(tx: Tx, account_id: int) -> None:
     """Delete the account and stop its mail. Its attempts and audit events stay, and hold no address."""
     intents.revoke_account(tx, account_id)
-    tx.run("DELETE FROM intents WHERE account_id = :id AND lane = 3", id=account_id)
     tx.run("DELETE FROM accounts WHERE id = :id", id=account_id)
+    markers.owe_rebuild(tx)
 
 
-def erase(tx: Tx, account: Row, admin_id: int | None = None) -> None:
+def remove_if_stranger(tx: Tx, account_id: int | None) -> None:
+    if account_id and tx.value("SELECT state = 'stranger' FROM accounts WHERE id = :id", id=account_id):
+        remove(tx, account_id)
+
+
+def forget_unconfirmed(tx: Tx, asked_before: int, limit: int) -> int:
+    stale = tx.rows(
+        Account,
+        f"""SELECT * FROM accounts WHERE (state IN ('stranger', 'unconfirmed')) = 1
+              AND created_at < :before AND asked_at < :before AND NOT {intents.HAS_WORKING_LINK} LIMIT :limit""",
+        before=asked_before,
+        limit=limit,
+    )
+    for account in stale:
+        remove(tx, account.id)
+        if account.state == "unconfirmed":
+            audit.record(tx, Event.forgotten, account.id)
+    return len(stale)
+
+
+def erase(tx: Tx, account: Account, admin_id: int | None = None) -> None:
     remove(tx, account.id)
     tx.run("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", id=account.public_id)
     audit.record(tx, Event.erased, account.id, admin_id=admin_id)

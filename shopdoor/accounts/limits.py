@@ -15,34 +15,32 @@ class TooMany(Exception):
 
 def count_post(tx: Tx, home: Home, form: str, client: str) -> None:
     """Raises TooMany, and so rolls the transaction back: a refusal writes nothing."""
-    count, expires_at = tx.all(
+    [(count, expires_at)] = tx.tuples(
         """INSERT INTO limits VALUES (:key, 1, :now + :window) ON CONFLICT DO UPDATE SET
                count = iif(expires_at > :now, count + 1, 1),
                expires_at = iif(expires_at > :now, expires_at, excluded.expires_at)
            RETURNING count, expires_at""",
         key=home.keys.limit(f"post {form} {client}"),
         window=HOUR,
-    )[0]
+    )
     if count > home.settings.client_limit:
         raise TooMany(expires_at - tx.now)
     if count == home.settings.client_limit:
         audit.record(tx, audit.Event.client_limited)
 
 
-def guess_key(home: Home, realm: str, address: str, *, familiar: bool = False) -> bytes:
-    """A browser that has proved itself counts apart, so that a guesser elsewhere cannot keep it out."""
-    return home.keys.limit(f"guess {realm} {familiar} {address.lower()}")
+def guess_key(home: Home, realm: str, address: str, *, trusted_browser: bool = False) -> bytes:
+    """A browser that has known the password counts apart, so that a guesser elsewhere cannot keep it out."""
+    return home.keys.limit(f"guess {realm} {trusted_browser} {address.lower()}")
 
 
 def count_guess(tx: Tx, key: bytes) -> None:
     """Count before checking the password, so that parallel guesses gain nothing."""
-    row = tx.one("SELECT count AS guesses, expires_at FROM limits WHERE key = :key AND expires_at > :now", key=key)
-    count = row.guesses if row else 0
-    if row and count >= FREE_GUESSES:
-        last_guess = row.expires_at - DAY
-        wait = last_guess + doubling(count - FREE_GUESSES + 1, 30 * SECOND, 15 * MINUTE) - tx.now
-        if wait > 0:
-            raise TooMany(wait)
+    counted = tx.tuples("SELECT count, expires_at - :day FROM limits WHERE key = :key", key=key, day=DAY)
+    count, last_guess = next((each for each in counted if each[1] > tx.now - DAY), (0, 0))
+    wait = last_guess + doubling(count - FREE_GUESSES + 1, 30 * SECOND, 15 * MINUTE) - tx.now
+    if count >= FREE_GUESSES and wait > 0:
+        raise TooMany(wait)
     tx.run("REPLACE INTO limits VALUES (:key, :count, :now + :day)", key=key, count=count + 1, day=DAY)
     if count + 1 == FREE_GUESSES:
         audit.record(tx, audit.Event.guessing_slowed)
@@ -53,5 +51,9 @@ def forget_guesses(tx: Tx, key: bytes) -> None:
 
 
 def forget_all_guesses(tx: Tx, home: Home, realm: str, address: str) -> None:
-    for familiar in (False, True):
-        forget_guesses(tx, guess_key(home, realm, address, familiar=familiar))
+    for trusted_browser in (False, True):
+        forget_guesses(tx, guess_key(home, realm, address, trusted_browser=trusted_browser))
+
+
+def purge(tx: Tx, limit: int) -> int:
+    return tx.run("DELETE FROM limits WHERE key IN (SELECT key FROM limits WHERE expires_at <= :now LIMIT :n)", n=limit)

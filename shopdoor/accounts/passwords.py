@@ -1,10 +1,8 @@
 """The rules for a new password, and checking a typed one without showing what it was checked against."""
 
-import ctypes
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from argon2 import PasswordHasher
 
@@ -16,20 +14,10 @@ from shopdoor.settings import Settings
 MAX_LENGTH = 256
 MAX_OLD_LENGTH = 1024  # some old schemes take time in proportion to the length
 
-_libc = ctypes.CDLL(None)
 _hasher = PasswordHasher(time_cost=2, memory_cost=19456, parallelism=1)  # OWASP's Argon2id
 OWN_COST = hashes.Cost(f"argon2id {_hasher.memory_cost} {_hasher.time_cost} {_hasher.parallelism}", 1)
 
 
-@contextmanager
-def _memory_returned() -> Iterator[None]:
-    """glibc would keep a hash's working memory, 19 MiB or more, for the rest of a worker's life."""
-    yield
-    if trim := getattr(_libc, "malloc_trim", None):
-        trim(0)
-
-
-@_memory_returned()
 def hash_password(password: str) -> str:
     return _hasher.hash(unicodedata.normalize("NFC", password))
 
@@ -58,7 +46,7 @@ def _part_to_judge(password: str) -> str:
 
 
 def imported_costs(tx: Tx) -> list[hashes.Cost]:
-    """The distinct costs of imported hashes, found by hopping along the index."""
+    """The distinct costs of imported hashes, found with one step in the index for each."""
     labels = tx.column(
         """WITH RECURSIVE hop(label) AS (
                SELECT ''
@@ -70,7 +58,6 @@ def imported_costs(tx: Tx) -> list[hashes.Cost]:
     return [hashes.Cost.parse(label) for label in labels]
 
 
-@_memory_returned()
 def verify(password: str, stored: str | None, others: Iterable[hashes.Cost] = ()) -> bool:
     """A failure does the same work whatever `stored` is: the dearest hash of every scheme that the shop holds."""
     if len(password) > MAX_OLD_LENGTH:

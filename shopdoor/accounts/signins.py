@@ -4,9 +4,10 @@ from typing import Literal, NamedTuple
 
 from shopdoor import audit
 from shopdoor.accounts import limits, passwords
+from shopdoor.accounts.rows import Account, Admin, Credentials
 from shopdoor.audit import Event
 from shopdoor.clock import DAY, HOUR
-from shopdoor.database import Row, Tx
+from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.keys import Keys, new_token
 
@@ -14,6 +15,7 @@ CUSTOMER_LIFETIME = 30 * DAY
 ADMIN_LIFETIME = 8 * HOUR
 
 Realm = Literal["customer", "admin"]
+_LIVE = "FROM signins WHERE token_hash = :hash AND expires_at > :now"
 _CREDENTIALS = {
     "customer": "SELECT id, password_hash, imported_cost FROM accounts WHERE email = :email AND state = 'active'",
     "admin": "SELECT id, password_hash FROM admins WHERE email = :email",
@@ -24,23 +26,23 @@ class Guess(NamedTuple):
     email: str
     password: str
     client: str
-    familiar: bool = False  # this browser has known the present password
+    trusted_browser: bool = False  # this browser has known the present password
 
 
-def familiar_mark(home: Home, realm: Realm, email: str) -> str:
-    """For a browser to keep once it has proved itself. A new password makes the old marks worthless."""
+def browser_mark(home: Home, realm: Realm, email: str) -> str:
+    """For a browser to keep once it has known the password. A new password makes the old marks worthless."""
     with home.db.read() as tx:
-        holder = tx.one(_CREDENTIALS[realm], email=email)
+        holder = tx.row(Credentials, _CREDENTIALS[realm], email=email)
     return home.keys.limit(f"familiar {email.lower()} {holder.password_hash if holder else ''}").hex()
 
 
-def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> "Row | None":
+def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> Credentials | None:
     """The one place where a typed password is tried: counted first, and hashed outside any transaction."""
-    key = limits.guess_key(home, realm, guess.email, familiar=guess.familiar)
+    key = limits.guess_key(home, realm, guess.email, trusted_browser=guess.trusted_browser)
     with home.db.write() as tx:
         limits.count_post(tx, home, form, guess.client)
         limits.count_guess(tx, key)
-        holder = tx.one(_CREDENTIALS[realm], email=guess.email)
+        holder = tx.row(Credentials, _CREDENTIALS[realm], email=guess.email)
         others = passwords.imported_costs(tx) if realm == "customer" else []
     right = passwords.verify(guess.password, holder.password_hash if holder else None, others)
     with home.db.write() as tx:
@@ -53,44 +55,29 @@ def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> "Row | 
     return holder if right else None
 
 
-def still_holds(tx: Tx, realm: Realm, email: str, checked: Row) -> bool:
-    """False if the password was reset, or the account disabled, while the hash was being checked."""
-    return tx.one(_CREDENTIALS[realm], email=email) == checked
-
-
-def sign_in_customer(home: Home, guess: Guess) -> str | None:
+def sign_in(home: Home, realm: Realm, guess: Guess) -> str | None:
     """Return the token for the cookie, or None for any kind of failure."""
-    account = check_password(home, "customer", "login", guess)
-    if account is None:
+    holder = check_password(home, realm, f"{realm} login", guess)
+    if holder is None:
         return None
-    upgraded = passwords.hash_password(guess.password) if account.imported_cost else None
+    upgraded = passwords.hash_password(guess.password) if holder.imported_cost else None
     with home.db.write() as tx:
-        if still_holds(tx, "customer", guess.email, account):
+        # The password may have been reset, or the account disabled, while the hash was being checked.
+        if tx.row(Credentials, _CREDENTIALS[realm], email=guess.email) == holder:
+            if realm == "admin":
+                audit.record(tx, Event.admin_signed_in, admin_id=holder.id)
+                return start(tx, home.keys, admin_id=holder.id)
             if upgraded:
-                store_hash(tx, account.id, upgraded)
-            audit.record(tx, Event.signed_in, account.id)
-            return start(tx, home.keys, account_id=account.id)
+                store_hash(tx, holder.id, upgraded)
+            audit.record(tx, Event.signed_in, holder.id)
+            return start(tx, home.keys, account_id=holder.id)
     # After a double click, the other request may have replaced the imported hash first.
-    return sign_in_customer(home, guess) if upgraded else None
-
-
-def sign_in_admin(home: Home, guess: Guess) -> str | None:
-    admin = check_password(home, "admin", "admin-login", guess)
-    if admin is None:
-        return None
-    with home.db.write() as tx:
-        if not still_holds(tx, "admin", guess.email, admin):
-            return None
-        audit.record(tx, Event.admin_signed_in, admin_id=admin.id)
-        return start(tx, home.keys, admin_id=admin.id)
+    return sign_in(home, realm, guess) if upgraded else None
 
 
 def store_hash(tx: Tx, account_id: int, password_hash: str) -> None:
-    tx.run(
-        "UPDATE accounts SET password_hash = :hash, imported_cost = NULL WHERE id = :id",
-        id=account_id,
-        hash=password_hash,
-    )
+    update = "UPDATE accounts SET password_hash = :hash, imported_cost = NULL WHERE id = :id"
+    tx.run(update, id=account_id, hash=password_hash)
 
 
 def start(tx: Tx, keys: Keys, *, account_id: int | None = None, admin_id: int | None = None) -> str:
@@ -105,27 +92,29 @@ def start(tx: Tx, keys: Keys, *, account_id: int | None = None, admin_id: int | 
     return token
 
 
-def customer_for(tx: Tx, keys: Keys, token: str) -> "Row | None":
-    return tx.one(
-        """SELECT id, public_id, email, email_verified, external_id FROM signins JOIN accounts ON id = account_id
-           WHERE token_hash = :hash AND expires_at > :now AND state = 'active'""",
-        hash=keys.signin(token),
-    )
+def customer_for(tx: Tx, keys: Keys, token: str) -> Account | None:
+    select = f"SELECT * FROM accounts WHERE id = (SELECT account_id {_LIVE}) AND state = 'active'"
+    return tx.row(Account, select, hash=keys.signin(token))
 
 
-def admin_for(tx: Tx, keys: Keys, token: str) -> "Row | None":
-    return tx.one(
-        "SELECT id, email FROM signins JOIN admins ON id = admin_id WHERE token_hash = :hash AND expires_at > :now",
-        hash=keys.signin(token),
-    )
+def admin_for(tx: Tx, keys: Keys, token: str) -> Admin | None:
+    return tx.row(Admin, f"SELECT * FROM admins WHERE id = (SELECT admin_id {_LIVE})", hash=keys.signin(token))
 
 
-def sign_out(home: Home, token: str) -> None:
+def sign_out(home: Home, token: str, *, everywhere: bool = False) -> None:
     with home.db.write() as tx:
-        for ended in tx.all("DELETE FROM signins WHERE token_hash = :hash RETURNING *", hash=home.keys.signin(token)):
-            event = Event.admin_signed_out if ended.admin_id else Event.signed_out
-            audit.record(tx, event, ended.account_id, admin_id=ended.admin_id)
+        end = "DELETE FROM signins WHERE token_hash = :hash RETURNING account_id, admin_id"
+        for account_id, admin_id in list(tx.tuples(end, hash=home.keys.signin(token))):
+            if everywhere:
+                end_all(tx, account_id)
+            event = Event.signed_out_everywhere if everywhere else Event.signed_out
+            audit.record(tx, Event.admin_signed_out if admin_id else event, account_id, admin_id=admin_id)
 
 
 def end_all(tx: Tx, account_id: int) -> None:
     tx.run("DELETE FROM signins WHERE account_id = :id", id=account_id)
+
+
+def purge(tx: Tx, expired_by: int, limit: int) -> int:
+    expired = "SELECT token_hash FROM signins WHERE expires_at <= :by LIMIT :limit"
+    return tx.run(f"DELETE FROM signins WHERE token_hash IN ({expired})", by=expired_by, limit=limit)

@@ -1,4 +1,4 @@
-"""The `shopdoor` command. Each command imports what it needs when it runs, so the sender loads no Flask."""
+"""The `shopdoor` command. Flask is loaded only for those that serve pages."""
 
 import click
 

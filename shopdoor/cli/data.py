@@ -1,9 +1,7 @@
 """Commands that move the owner's data in, out and away."""
 
-import io
 import json
 import sys
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -11,10 +9,19 @@ import click
 
 from shopdoor.addresses import clean_address
 from shopdoor.cli.common import Command, bind_option, confirm, home_path, shop_option, yes_option
+from shopdoor.data import backups, erasing, exporting
+from shopdoor.data.customer_file import detect_encoding, read_records
+from shopdoor.data.importing import import_customers
 from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, KEY, SETTINGS, open_home
+from shopdoor.install.setup import check_empty, write_deploy_files
+from shopdoor.install.upgrade import upgrade as upgrade_home
 
 _FILE = click.Path(path_type=Path)
+
+
+def _list_bad_row(line: int, fault: str) -> None:
+    click.echo(("\r\033[K" if sys.stderr.isatty() else "") + f"line {line}: {fault}", err=True)
 
 
 @click.command("import", cls=Command)
@@ -27,9 +34,6 @@ _FILE = click.Path(path_type=Path)
 @click.option("--encoding", metavar="NAME", help="Such as cp1252, if the file's is detected wrongly.")
 def import_(file: Path, dry_run: bool, encoding: str | None, **columns: str | None) -> None:
     """Take in customers from a CSV file. Sends no mail. Exits 1 if any row was left out."""
-    from shopdoor.operations.customer_file import Record, detect_encoding, read_records
-    from shopdoor.operations.importing import import_customers
-
     if file.exists() and not file.is_file():
         raise Problem(f"{file} is not a plain file. Save the customers as a CSV file first.")
     encoding = encoding or detect_encoding(file)
@@ -37,29 +41,16 @@ def import_(file: Path, dry_run: bool, encoding: str | None, **columns: str | No
         "".encode(encoding)
     except LookupError:
         raise Problem(f"There is no encoding named {encoding!r}.") from None
-    with (
-        closing(open_home(home_path())) as home,
-        file.open("rb") as raw,
-        click.progressbar(length=file.stat().st_size, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar,
-    ):
-
-        def with_progress(records: Iterator[Record]) -> Iterator[Record]:
-            for number, record in enumerate(records):
-                if number % 1000 == 0:
-                    bar.update(raw.tell() - bar.pos)
-                yield record
-            bar.update(raw.tell() - bar.pos)
-
-        def list_bad_row(line: int, fault: str) -> None:
-            click.echo(("" if bar.hidden else "\r\033[K") + f"line {line}: {fault}", err=True)
-
-        text = io.TextIOWrapper(raw, encoding, errors="replace", newline="")
+    with closing(open_home(home_path())) as home, file.open(encoding=encoding, errors="replace", newline="") as text:
         try:
             used, records = read_records(text, {field: name for field, name in columns.items() if name})
+            hidden = not sys.stderr.isatty()
+            with click.progressbar(
+                records, show_pos=True, update_min_steps=1000, file=sys.stderr, hidden=hidden
+            ) as bar:
+                totals = import_customers(home, iter(bar), _list_bad_row, dry_run=dry_run)
         except UnicodeError as error:
             raise Problem(f"{file} cannot be read as {encoding}: {error}.") from None
-        try:
-            totals = import_customers(home, with_progress(records), list_bad_row, dry_run=dry_run)
         except KeyboardInterrupt:
             raise Problem("Stopped. What has come in stays; run it again to finish.") from None
     chosen = (f"{field}: {repr(used[field]) if field in used else 'none'}" for field in columns)
@@ -78,8 +69,6 @@ def import_(file: Path, dry_run: bool, encoding: str | None, **columns: str | No
 @click.option("--audit", is_flag=True, help="Write the audit trail as CSV instead.")
 def export(email: str | None, audit: bool) -> None:
     """Write all customers as CSV, or all that is held on EMAIL as JSON, to standard output."""
-    from shopdoor.operations import exporting
-
     with closing(open_home(home_path())) as home:
         if email is not None and "@" not in email:
             raise Problem("EMAIL must be an address. For a file of all customers, run: shopdoor export > FILE")
@@ -95,18 +84,15 @@ def export(email: str | None, audit: bool) -> None:
 @yes_option
 def erase(email: str, yes: bool) -> None:
     """Remove one person's address from the database, and stop their queued mail."""
-    from shopdoor.operations import erasing
-    from shopdoor.operations.backups import SET_ASIDE
-
     email = clean_address(email)
     with closing(open_home(home_path())) as home:
         confirm(yes, "This erases the account for good.")
-        scrubbed = erasing.erase(home, email)
+        scrubbed = erasing.erase_now(home, email)
     click.echo(
-        "Erased." if scrubbed else "Erased. Something is reading the database, so the sender will clear its WAL."
+        "Erased." if scrubbed else "Erased. Something is reading the file, so the sender will clear it of the address."
     )
-    if any((home.path / SET_ASIDE).glob("*")):
-        click.echo(f"The older copies in {home.path / SET_ASIDE} are unchanged. Delete them once you can.")
+    if any((home.path / backups.SET_ASIDE).glob("*")):
+        click.echo(f"The older copies in {home.path / backups.SET_ASIDE} are unchanged. Delete them once you can.")
 
 
 @click.command(cls=Command)
@@ -114,11 +100,9 @@ def erase(email: str, yes: bool) -> None:
 @yes_option
 def backup(file: Path, yes: bool) -> None:
     """Write the database, settings and overrides to one verified file, while the shop runs."""
-    from shopdoor.operations.backups import back_up
-
     if file.is_file():
         confirm(yes, f"This replaces {file}.")
-    back_up(home_path(), file)
+    backups.back_up(home_path(), file)
     click.echo(f"Wrote and verified {file}.")
 
 
@@ -129,9 +113,6 @@ def backup(file: Path, yes: bool) -> None:
 @yes_option
 def restore(file: Path, bind: str, shop: str, yes: bool) -> None:
     """Bring a backup into this home, or into an empty one. Ends every link, sign-in and queued mail."""
-    from shopdoor.operations import backups
-    from shopdoor.operations.setup import check_empty, write_deploy_files
-
     path = home_path()
     if (path / DATABASE).exists() or (path / SETTINGS).exists():
         confirm(yes, f"This replaces the database, settings and overrides in {path}.")
@@ -149,9 +130,7 @@ def restore(file: Path, bind: str, shop: str, yes: bool) -> None:
 @click.option("--yes", is_flag=True, hidden=True, expose_value=False)
 def upgrade() -> None:
     """Back up, then bring the database to this release's schema."""
-    from shopdoor.operations import backups
-
-    taken = backups.upgrade(home_path())
+    taken = upgrade_home(home_path())
     click.echo(f"Upgraded. The backup from before is {taken}." if taken else "The database is up to date.")
 
 

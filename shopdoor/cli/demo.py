@@ -16,9 +16,8 @@ from werkzeug.serving import make_server
 from shopdoor.accounts.admins import save_admin
 from shopdoor.cli.mailbox import Mailbox
 from shopdoor.home import open_home
-from shopdoor.operations.setup import create_home
+from shopdoor.install.setup import create_home
 from shopdoor.sending.run import Run
-from shopdoor.sending.transports import transport_for
 from shopdoor.web import create_app
 
 ADMIN = "admin@example.com"
@@ -64,7 +63,7 @@ def run_demo(keep_in: Path | None) -> None:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)  # its request lines would show links
         _serve(create_app(home), listeners[0])
         _serve(mailbox.page(), listeners[1])
-        run = Run(home, transport_for(home.settings), stay=10**9)
+        run = Run(home, stay=10**9)
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, lambda *_: run.stop())
         click.echo(
@@ -76,7 +75,6 @@ def run_demo(keep_in: Path | None) -> None:
             'To see the point: press "Lose the next acknowledgement" in the mailbox, sign up,\n'
             f"and watch {url}/admin/unknown\n"
         )
-        run.run()
-        while not run.stopped:  # the lease lapsed, as when a laptop sleeps
-            run = Run(home, transport_for(home.settings), stay=10**9)
+        while not run.stopped:  # a run ends when its lease lapses, as when a laptop sleeps
+            run = Run(home, stay=10**9)
             run.run()

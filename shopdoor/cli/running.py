@@ -14,6 +14,10 @@ from shopdoor.cli.common import Command, given_home, home_path
 from shopdoor.errors import Problem
 from shopdoor.home import open_home
 from shopdoor.logs import log_to_stderr
+from shopdoor.monitoring import alerts
+from shopdoor.monitoring.status import current_status
+from shopdoor.outbox.counts import totals
+from shopdoor.sending.run import Run
 from shopdoor.settings import BIND
 
 
@@ -32,20 +36,13 @@ def serve(bind: str, workers: int) -> None:
 
 @click.command(cls=Command)
 @click.option(
-    "--stay",
-    default=0.0,
-    type=click.FloatRange(0, 10**9),
-    metavar="SECONDS",
-    help="Watch for new mail this long.",
+    "--stay", default=0.0, type=click.FloatRange(0, 10**9), metavar="SECONDS", help="Watch for new mail this long."
 )
 def send(stay: float) -> None:
     """Submit the mail that is due, under one lease. Prints nothing when all is well."""
-    from shopdoor.sending.run import Run
-    from shopdoor.sending.transports import transport_for
-
     log_to_stderr(logging.WARNING)
     with closing(open_home(home_path())) as home:
-        run = Run(home, transport_for(home.settings), stay)
+        run = Run(home, stay)
 
         def interrupt(*_: object) -> None:
             run.stop()
@@ -61,11 +58,9 @@ def send(stay: float) -> None:
 @click.option("--json", "as_json", is_flag=True, help="For scripts.")
 def status(as_json: bool) -> None:
     """Show the counts and alerts. Exits 1 if there is an alert."""
-    from shopdoor.operations import alerts, reports
-
     with closing(open_home(home_path())) as home, home.db.read() as tx:
-        flow = alerts.current_flow(tx, home.settings)
-        counts, raised = reports.counts(tx, flow), alerts.alerts(tx, home.settings, flow)
+        current = current_status(tx, home.settings)
+        counts, raised = totals(tx, current.outstanding), alerts.alerts(tx, current)
     if as_json:
         click.echo(json.dumps({**counts, "alerts": [alert._asdict() for alert in raised]}, indent=2))
     else:

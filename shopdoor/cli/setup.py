@@ -7,6 +7,7 @@ from functools import partial
 
 import click
 
+from shopdoor.accounts import admins
 from shopdoor.addresses import clean_address
 from shopdoor.cli.common import (
     Command,
@@ -18,8 +19,11 @@ from shopdoor.cli.common import (
     shop_option,
     yes_option,
 )
+from shopdoor.data.backups import replace_key
 from shopdoor.errors import Problem
 from shopdoor.home import SETTINGS, open_home
+from shopdoor.install.doctor import examine
+from shopdoor.install.setup import check_empty, create_home
 from shopdoor.settings_file import FIELDS, convert, from_environment
 
 _QUESTIONS = {
@@ -65,8 +69,6 @@ def _ask(texts: dict[str, str]) -> None:
 @shop_option
 def init(bind: str, shop: str) -> None:
     """Create a home. Asks at a terminal for what SHOPDOOR_* variables do not say."""
-    from shopdoor.operations.setup import check_empty, create_home
-
     home = home_path()
     check_empty(home)
     texts = from_environment(os.environ)
@@ -84,8 +86,6 @@ def init(bind: str, shop: str) -> None:
 @click.option("--send-to", metavar="ADDRESS", help="Also send a test mail.")
 def doctor(send_to: str | None) -> None:
     """Check the installation step by step. Exits 1 on a problem."""
-    from shopdoor.operations.doctor import examine
-
     healthy = True
     for finding in examine(home_path(), clean_address(send_to) if send_to else None):
         click.echo(f"{'ok     ' if finding.ok else 'PROBLEM'}  {finding.text}")
@@ -104,8 +104,6 @@ def admin() -> None:
 @click.option("--password-stdin", is_flag=True, help="Read the password from the first line of standard input.")
 def add_admin(email: str, password_stdin: bool) -> None:
     """Add an admin, or set a new password for one."""
-    from shopdoor.accounts.admins import save_admin
-
     email = clean_address(email)
     with closing(open_home(home_path())) as home:
         if password_stdin:
@@ -114,7 +112,7 @@ def add_admin(email: str, password_stdin: bool) -> None:
             password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
         else:
             raise Problem("There is no terminal to ask for a password at. Use --password-stdin.")
-        save_admin(home, email, password)
+        admins.save_admin(home, email, password)
     click.echo(f"Saved. Sign in at {home.settings.base_url}/admin/")
 
 
@@ -123,8 +121,6 @@ def add_admin(email: str, password_stdin: bool) -> None:
 @yes_option
 def remove_admin(email: str, yes: bool) -> None:
     """Remove an admin, and end their sign-ins."""
-    from shopdoor.accounts import admins
-
     with closing(open_home(home_path())) as home:
         confirm(yes, "This removes the admin.")
         with home.db.write() as tx:
@@ -136,8 +132,6 @@ def remove_admin(email: str, yes: bool) -> None:
 @yes_option
 def new_key(yes: bool) -> None:
     """Replace a lost or exposed secret.key. Accounts and passwords stay."""
-    from shopdoor.operations.backups import replace_key
-
     confirm(yes, "This ends every link, sign-in and queued mail.")
     replace_key(home_path())
     click.echo("The home has a new key.")

@@ -1,1 +1,1 @@
-"""Intents, attempts and leases: one function for each transition. The caller commits."""
+"""Intents, attempts and leases. All SQL on their tables is here, a function for each transition. The caller commits."""

@@ -3,20 +3,21 @@
 from shopdoor import audit
 from shopdoor.audit import Event
 from shopdoor.database import Tx
-from shopdoor.outbox import intents, resolutions
-from shopdoor.outbox.intents import Lane
+from shopdoor.outbox import queue, resolutions
+from shopdoor.outbox.rows import Intent
 
 
 def decide(tx: Tx, attempt_id: int, admin_id: int, *, send_again: bool) -> bool:
-    intent = tx.one(
-        """SELECT intents.id, account_id, lane FROM attempts JOIN intents ON intents.id = intent_id
+    intent = tx.row(
+        Intent,
+        """SELECT intents.* FROM attempts JOIN intents ON intents.id = intent_id
            WHERE attempts.id = :id AND outcome = 'unknown' AND NOT settled AND expires_at > :now""",
         id=attempt_id,
     )
     if intent is None:
         return False
     (resolutions.mark_resubmitted if send_again else resolutions.dismiss)(tx, intent.id, admin_id)
-    intents.schedule(tx, intent.id, tx.now, Lane(min(intent.lane, Lane.ORDINARY)))  # out from behind the signup cap
+    queue.schedule(tx, intent.id, tx.now)
     event = Event.resubmitted if send_again else Event.dismissed
     audit.record(tx, event, intent.account_id, intent_id=intent.id, admin_id=admin_id)
     return True

@@ -1,5 +1,7 @@
 """A lease is the one time-limited claim that a sender run holds."""
 
+from msgspec import Struct
+
 from shopdoor import audit
 from shopdoor.database import Tx
 from shopdoor.outbox import attempts
@@ -7,28 +9,29 @@ from shopdoor.outbox import attempts
 MOST_LIVE = 3
 
 
+class Lease(Struct, frozen=True):
+    started_at: int
+    seen_at: int
+    outstanding: int
+
+
 def take(tx: Tx, duration: int, outstanding: int) -> int | None:
     """None if enough runs are alive already."""
     if tx.value("SELECT count(*) FROM leases WHERE state = 'held' AND expires_at > :now") >= MOST_LIVE:
         return None
-    return tx.insert(
+    return tx.execute(
         """INSERT INTO leases (started_at, seen_at, expires_at, outstanding)
            VALUES (:now, :now, :now + :duration, :outstanding)""",
         duration=duration,
         outstanding=outstanding,
-    )
+    ).lastrowid
 
 
 def renew(tx: Tx, lease_id: int, duration: int) -> bool:
     """An expired lease stays expired. A clock that steps back shortens nothing."""
-    return bool(
-        tx.run(
-            """UPDATE leases SET seen_at = :now, expires_at = max(expires_at, :now + :duration)
-               WHERE id = :id AND state = 'held' AND expires_at > :now""",
-            id=lease_id,
-            duration=duration,
-        )
-    )
+    update = """UPDATE leases SET seen_at = :now, expires_at = max(expires_at, :now + :duration)
+                WHERE id = :id AND state = 'held' AND expires_at > :now"""
+    return bool(tx.run(update, id=lease_id, duration=duration))
 
 
 def release(tx: Tx, lease_id: int) -> None:
@@ -49,6 +52,24 @@ def recover(tx: Tx, lease_id: int) -> None:
     """Nobody knows how far the run got, so all that it had in flight is unknown."""
     if tx.run("UPDATE leases SET state = 'recovered' WHERE id = :id AND state = 'held'", id=lease_id):
         in_flight = "SELECT id, intent_id FROM attempts WHERE outcome = 'submitting' AND lease_id = :id"
-        for attempt in tx.all(in_flight, id=lease_id):
-            attempts.mark_unknown(tx, attempt.id, attempt.intent_id, "crash")
+        for attempt_id, intent_id in list(tx.tuples(in_flight, id=lease_id)):
+            attempts.mark_unknown(tx, attempt_id, intent_id, "crash")
         audit.record(tx, audit.Event.lease_recovered)
+
+
+def end_all(tx: Tx) -> None:
+    for lease_id in tx.column("SELECT DISTINCT lease_id FROM attempts WHERE outcome = 'submitting'"):
+        recover(tx, lease_id)
+    tx.run("UPDATE leases SET state = 'released' WHERE state = 'held'")
+
+
+def latest(tx: Tx, limit: int) -> list[Lease]:
+    """The newest, and any older ones that are still held, oldest first."""
+    select = """SELECT * FROM leases WHERE id IN (SELECT id FROM leases WHERE state = 'held')
+                                        OR id > (SELECT max(id) FROM leases) - :limit ORDER BY id"""
+    return tx.rows(Lease, select, limit=limit)
+
+
+def purge(tx: Tx, ended_before: int, limit: int) -> int:
+    ended = "SELECT id FROM leases WHERE state IN ('released', 'recovered') AND expires_at < :before LIMIT :limit"
+    return tx.run(f"DELETE FROM leases WHERE id IN ({ended})", before=ended_before, limit=limit)

@@ -2,25 +2,35 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
 from shopdoor.database import Tx
 
 _UNSETTLED = "outcome = 'unknown' AND NOT settled"
 
 
-def settle_by_link(tx: Tx, intent_id: int) -> bool:
+class Resolution(Struct, frozen=True):
+    attempt_id: int
+    kind: str
+    at: int
+    admin_id: int | None
+    correlation: str | None
+
+
+def of_intent(tx: Tx, intent_id: int) -> list[Resolution]:
+    select = "SELECT * FROM resolutions WHERE attempt_id IN (SELECT id FROM attempts WHERE intent_id = :id) ORDER BY at"
+    return tx.rows(Resolution, select, id=intent_id)
+
+
+def settle_by_link(tx: Tx, intent_id: int) -> int:
     """Apply what the link shows. Called whenever a link or an attempt changes, so it never lags."""
-    return bool(
-        tx.run(
-            f"""INSERT INTO resolutions (attempt_id, kind, at)
-                SELECT attempts.id,
-                       CASE WHEN state = 'used' THEN 'link_used'
-                            WHEN opened_at > started_at THEN 'link_opened'
-                            ELSE 'expired' END,
-                       :now
-                FROM attempts JOIN intents ON intents.id = intent_id
-                WHERE intent_id = :intent AND {_UNSETTLED} AND (state <> 'active' OR opened_at > started_at)""",
-            intent=intent_id,
-        )
+    return tx.run(
+        f"""INSERT INTO resolutions (attempt_id, kind, at)
+            SELECT attempts.id, CASE WHEN state = 'used' THEN 'link_used'
+                                     WHEN opened_at > started_at THEN 'link_opened' ELSE 'expired' END, :now
+            FROM attempts JOIN intents ON intents.id = intent_id
+            WHERE intent_id = :intent AND {_UNSETTLED} AND (state <> 'active' OR opened_at > started_at)""",
+        intent=intent_id,
     )
 
 

@@ -4,7 +4,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 
 from shopdoor.clock import local
 from shopdoor.home import Home
-from shopdoor.sending.transports.contract import Mail
+from shopdoor.sending.contract import Mail
 
 
 class Composer:
@@ -37,14 +37,5 @@ class Composer:
             link=link,
             button=getattr(written, "button", "Continue"),
         )
-        return Mail(
-            key,
-            local(date, settings.zone),
-            settings.shop_name,
-            settings.mail_from,
-            settings.support_email,
-            recipient,
-            subject,
-            text,
-            html,
-        )
+        sender = settings.shop_name, settings.mail_from, settings.support_email
+        return Mail(key, local(date, settings.zone), *sender, recipient, subject, text, html)

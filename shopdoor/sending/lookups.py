@@ -5,19 +5,25 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shopdoor.clock import MINUTE, SECOND
-from shopdoor.database import Row, Tx
-from shopdoor.outbox import intents, resolutions, troubles
-from shopdoor.sending.history import mail_key
-from shopdoor.sending.transports.contract import Answer, Question, Reason, Transport, Unavailable
+from shopdoor.database import Tx
+from shopdoor.outbox import attempts, faults, intents, queue, resolutions
+from shopdoor.outbox.rows import Attempt
+from shopdoor.reasons import Reason
+from shopdoor.sending.contract import Answer, Question, Transport, Unavailable
 
 _WATCHED = 200  # the newest unknowns are looked for early; any other only before it would go again
 
 
 class LookedUp(NamedTuple):
-    attempts: list[Row]
+    attempts: list[Attempt]
     at: int
     answers: list[Answer]
     failure: Reason | None
+
+
+def _question(tx: Tx, attempt: Attempt) -> Question:
+    key = intents.by_id(tx, attempt.intent_id).mail_key(attempt.mail)
+    return Question(attempt.id, key, attempt.started_at, attempt.ended_at)
 
 
 class Lookups:
@@ -27,46 +33,39 @@ class Lookups:
         self._wanted: set[int] = set()
         self._first = True  # a run always looks once, which shows an unreadable log before it is needed
         self.busy = False
-        self.stale = bool(transport.lookup_batch)  # there may be something new to ask
+        self.has_questions = bool(transport.lookup_batch)  # there may be something new to ask
 
     def looked_up(self, attempt_id: int, since: int) -> bool:
         """Whether a look-up began since then, found or not. If none did, one is arranged."""
         if not self._transport.lookup_batch or self._looked_at.get(attempt_id, -1) >= since:
             return True
         self._wanted.add(attempt_id)
-        self.stale = True
+        self.has_questions = True
         return False
 
     def start(self, tx: Tx, *, repeat: bool) -> None:
         """Without `repeat`, ask only what has not been asked, so that a run can end."""
-        self.stale = False
+        self.has_questions = False
         if not self._transport.lookup_batch:
             return
-        unsettled = tx.all(
-            """SELECT attempts.id, intent_id, created_at, token_hash, mail, started_at, ended_at
-               FROM attempts JOIN intents ON intents.id = intent_id
-               WHERE outcome = 'unknown' AND settled = 0 ORDER BY attempts.id DESC"""
-        )
+        unsettled = attempts.unknowns(tx, unsettled_only=True)
         due = [row for row in unsettled if row.id in self._wanted]
         watched = (row for row in unsettled[:_WATCHED] if row.id not in self._wanted)
         due += [row for row in watched if row.id not in self._looked_at or (repeat and self._is_due(row, tx.now))]
         if due or self._first:
             self.busy, self._first = True, False
             batch = due[: self._transport.lookup_batch]
-            self.stale = len(due) > len(batch)
+            self.has_questions = len(due) > len(batch)
             self._wanted -= {row.id for row in batch}
-            threading.Thread(target=self._ask, args=(batch, tx.now), daemon=True).start()
+            questions = [_question(tx, attempt) for attempt in batch]
+            threading.Thread(target=self._ask, args=(batch, questions, tx.now), daemon=True).start()
 
-    def _is_due(self, attempt: Row, now: int) -> bool:
-        """Each gap is as long as the attempt was old at the last look, up to a minute."""
+    def _is_due(self, attempt: Attempt, now: int) -> bool:
+        """The gaps between looks double, from a second up to a minute."""
         last = self._looked_at[attempt.id]
-        return bool(now >= last + min(max(last - attempt.ended_at, SECOND), MINUTE))
+        return now >= last + min(max(last - attempt.ended_at, SECOND), MINUTE)
 
-    def _ask(self, batch: list[Row], at: int) -> None:
-        questions = [
-            Question(row.id, mail_key(row.intent_id, row.created_at, row.token_hash, row.mail), *row[-2:])
-            for row in batch
-        ]
+    def _ask(self, batch: list[Attempt], questions: list[Question], at: int) -> None:
         answers: list[Answer] = []
         failure: Reason | None = Reason.ERROR
         try:
@@ -83,8 +82,8 @@ class Lookups:
                 resolutions.add_evidence(tx, answer.attempt_id, answer.evidence, answer.correlation)
         for attempt in looked.attempts:
             self._looked_at[attempt.id] = looked.at
-            intents.wake(tx, attempt.intent_id)
+            queue.wake(tx, attempt.intent_id)
         if looked.failure:
-            troubles.report(tx, "lookup", looked.failure)
+            faults.report(tx, "lookup", looked.failure)
         else:
-            troubles.clear(tx, "lookup")
+            faults.clear(tx, "lookup")

@@ -4,13 +4,13 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple, Self
 
-from shopdoor.clock import DAY, HOUR, MINUTE, SECOND, doubling
-from shopdoor.database import Row
-from shopdoor.sending.history import History
-from shopdoor.sending.transports.contract import ENDS_THE_MAIL, STOPS_ALL_MAIL, Reason, Transport
+from shopdoor.clock import MINUTE, SECOND, doubling
+from shopdoor.outbox.history import History
+from shopdoor.outbox.purposes import SIGNUP
+from shopdoor.outbox.rows import Attempt
+from shopdoor.reasons import ENDS_THE_MAIL, STOPS_ALL_MAIL, Reason
+from shopdoor.sending.contract import Transport
 
-MAILS_PER_HOUR = 3
-UNCONFIRMED_MAILS_PER_DAY = 6
 TAKEN = {"found", "link_opened", "link_used", "replayed"}  # resolutions that show the mail got through
 
 
@@ -19,8 +19,9 @@ class Action(Enum):
     RETRY = auto()  # the same mail, which was refused or proved absent, or which an admin ordered again
     REPLAY = auto()  # the same request, which the provider will not send twice
     RESUBMIT = auto()  # the same mail after a wait with no evidence: this alone may duplicate unasked
-    HOLD = auto()
+    HOLD = auto()  # an unknown that goes again only if the customer or an admin asks
     IN_FLIGHT = auto()
+    EXPIRE = auto()
     NOTHING = auto()
 
 
@@ -28,8 +29,10 @@ class Step(NamedTuple):
     action: Action
     at: int | None = None
     mail: int = 0
-    counts: bool = False  # against the caps
+    first_copy: bool = False  # nothing of this mail has gone out, so it will count against the caps
     limited: bool = False  # `at` is later than it would be without the account's caps
+    signup: bool = False  # it needs room under the shop's cap on signup mail
+    lookup_since: int | None = None  # it needs one last look for evidence, begun no earlier than this
 
 
 class Rules(NamedTuple):
@@ -52,15 +55,17 @@ class Rules(NamedTuple):
 
 
 def next_step(history: History, rules: Rules, now: int) -> Step:
+    if history.intent.expires_at <= now:
+        return Step(Action.EXPIRE)
     if not history.attempts:
         return _under_caps(history, Action.NEW_MAIL, now, 1)
     last = history.attempts[-1]
     if last.outcome == "submitting":
         return Step(Action.IN_FLIGHT)
     tries = history.attempts_of(last.mail)
-    if any(is_unsettled(attempt) for attempt in tries):
-        return _in_doubt(history, tries, rules, now)
-    if (at := _owed_at(history, tries, rules, now)) is not None:
+    if any(attempt.is_unsettled for attempt in tries):
+        return _after_unknown(history, tries, rules, now)
+    if (at := _retry_at(history, tries, rules, now)) is not None:
         if all(attempt.outcome == "not_sent" for attempt in tries):
             return _under_caps(history, Action.RETRY, at, last.mail)
         return Step(Action.RETRY, at, last.mail)
@@ -69,16 +74,20 @@ def next_step(history: History, rules: Rules, now: int) -> Step:
     return Step(Action.NOTHING)
 
 
+def step_if_reworded(history: History, step: Step, rules: Rules, now: int) -> Step:
+    """In place of `step`, when the request to a provider that deduplicates would differ from its last try."""
+    if step.action is Action.REPLAY:
+        return next_step(history, rules._replace(replay_window=0), now)
+    # If nothing went out it gets a new key, because the provider may refuse new words under the old one.
+    return step._replace(mail=step.mail + 1) if step.first_copy else step
+
+
 def expected_step(history: History, rules: Rules, now: int) -> Step:
-    """For onlookers. A due replay that the sender has put off is one whose request has changed, and so no replay."""
+    """For pages and alerts, which compose no mail. If the sender has put off a due replay, it found it reworded."""
     step, due_at = next_step(history, rules, now), history.intent.due_at
     if step.action is Action.REPLAY and (step.at or 0) <= now and (due_at is None or due_at > now):
-        return next_step(history, rules._replace(replay_window=0), now)
+        return step_if_reworded(history, step, rules, now)
     return step
-
-
-def is_unsettled(attempt: Row) -> bool:
-    return bool(attempt.outcome == "unknown" and not attempt.settled)
 
 
 def asked_again(history: History, rules: Rules) -> bool:
@@ -87,42 +96,44 @@ def asked_again(history: History, rules: Rules) -> bool:
     return bool(history.intent.asked_at > served_at + rules.cooldown)
 
 
-def _in_doubt(history: History, tries: list[Row], rules: Rules, now: int) -> Step:
+def _after_unknown(history: History, tries: list[Attempt], rules: Rules, now: int) -> Step:
     mail = tries[0].mail
-    doubts = [attempt for attempt in tries if is_unsettled(attempt)]
-    if rules.replay_window and doubts[-1].fingerprint and tries[-1].reason not in ENDS_THE_MAIL:
-        at = now if tries[-1] is doubts[0] else _after_failure(tries[tries.index(doubts[0]) + 1 :], rules, now)
+    unsettled = [attempt for attempt in tries if attempt.is_unsettled]
+    if rules.replay_window and unsettled[-1].fingerprint and tries[-1].reason not in ENDS_THE_MAIL:
+        at = now if tries[-1] is unsettled[0] else _after_failure(tries[tries.index(unsettled[0]) + 1 :], rules, now)
         if max(at, now) < tries[0].started_at + rules.replay_window:
             return Step(Action.REPLAY, at, mail)
 
-    waited = doubts[-1].ended_at + rules.wait
-    spent = any("resubmitted" in attempt.resolutions and not attempt.ordered for attempt in tries)
-    fallback = Step(Action.RESUBMIT, waited, mail) if rules.resubmit and not spent else Step(Action.HOLD)
+    waited = unsettled[-1].ended_at + rules.wait
+    spent = any("resubmitted" in attempt.resolutions and not attempt.resubmitted_by_admin for attempt in tries)
+    fallback = (
+        Step(Action.RESUBMIT, waited, mail, lookup_since=waited) if rules.resubmit and not spent else Step(Action.HOLD)
+    )
     if not asked_again(history, rules):
         return fallback
     # One new mail serves both the request and the resubmission, unless a cap would hold it back.
-    fresh = _under_caps(history, Action.NEW_MAIL, max(waited, now), mail + 1)
-    held_back = fresh.limited or (rules.signups_capped and history.intent.purpose == "verify")
+    fresh = _under_caps(history, Action.NEW_MAIL, max(waited, now), mail + 1)._replace(lookup_since=waited)
+    held_back = fresh.limited or (rules.signups_capped and fresh.signup)
     return fallback if held_back and fallback.action is Action.RESUBMIT else fresh
 
 
-def _owed_at(history: History, tries: list[Row], rules: Rules, now: int) -> int | None:
+def _retry_at(history: History, tries: list[Attempt], rules: Rules, now: int) -> int | None:
     """When the last mail, with nothing unsettled, is to be submitted again; None if it is finished with."""
     last = tries[-1]
     if last.outcome == "accepted":
         return None
     if unknowns := [attempt for attempt in tries if attempt.outcome == "unknown"]:
-        doubt = unknowns[-1]
-        verdicts = set(doubt.resolutions.split())
-        if verdicts & TAKEN or verdicts == {"dismissed"} or (history.intent.opened_at or 0) > doubt.started_at:
+        unknown = unknowns[-1]
+        verdicts = set(unknown.resolutions)
+        if verdicts & TAKEN or verdicts == {"dismissed"} or (history.intent.opened_at or 0) > unknown.started_at:
             return None
-        if doubt.ordered and all(attempt.replay for attempt in tries if attempt.id > doubt.id):
+        if unknown.resubmitted_by_admin and all(attempt.replay for attempt in tries if attempt.id > unknown.id):
             return now
     return None if last.reason in ENDS_THE_MAIL else _after_failure(tries, rules, now)
 
 
-def _after_failure(tries: list[Row], rules: Rules, now: int) -> int:
-    def held_all_mail(attempt: Row) -> bool:
+def _after_failure(tries: list[Attempt], rules: Rules, now: int) -> int:
+    def held_all_mail(attempt: Attempt) -> bool:
         return attempt.reason in STOPS_ALL_MAIL or attempt.reason == Reason.RATE
 
     last = tries[-1]
@@ -132,15 +143,12 @@ def _after_failure(tries: list[Row], rules: Rules, now: int) -> int:
     failures = sum(not held_all_mail(attempt) for attempt in streak)
     if last.reason == Reason.POLICY and failures <= 3 and last.lease_id != rules.lease_id:
         return now  # the owner may have put it right since that run
-    return int(last.ended_at) + doubling(failures, 15 * SECOND, 15 * MINUTE)
+    return last.ended_at + doubling(failures, 15 * SECOND, 15 * MINUTE)
 
 
 def _under_caps(history: History, action: Action, at: int, mail: int) -> Step:
-    if history.intent.token_hash is None:
-        return Step(action, at, mail)
-    caps = [(MAILS_PER_HOUR, HOUR)]
-    if history.intent.purpose == "verify":
-        caps.append((UNCONFIRMED_MAILS_PER_DAY, DAY))
-    sent = history.link_mails
-    free_at = max([sent[-most] + period for most, period in caps if len(sent) >= most], default=0)
-    return Step(action, max(at, free_at), mail, counts=True, limited=free_at > at)
+    purpose, sent = history.intent.purpose, history.link_mails
+    free_at = max([sent[-cap.mails] + cap.period for cap in purpose.caps if len(sent) >= cap.mails], default=0)
+    return Step(
+        action, max(at, free_at), mail, first_copy=True, limited=free_at > at, signup=purpose.priority == SIGNUP
+    )

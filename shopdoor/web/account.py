@@ -1,16 +1,15 @@
 """Pages for a signed-in customer."""
 
-from flask import Blueprint, flash, g, render_template, request
+from flask import Blueprint, flash, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
 from shopdoor.accounts import customers, passwords, requests, signins
+from shopdoor.data.erasing import erase
 from shopdoor.database import Tx
-from shopdoor.operations.erasing import erase_promptly
 from shopdoor.web import context, cookies
 from shopdoor.web.context import home
 from shopdoor.web.forms import ChangePasswordForm, Form, PasswordForm, SignInForm
-from shopdoor.web.pages import see
 from shopdoor.web.shop import signed_in_account
 from shopdoor.web.visitor import accept_new_password, start_signin
 
@@ -32,19 +31,19 @@ def require_customer() -> None:
 def to_sign_in(_: SignedOut) -> Response:
     if request.method != "POST":
         context.remember_return_address()
-    return see("/login")
+    return redirect(url_for("visitor.login"))
 
 
 def _still_signed_in(tx: Tx) -> None:
     """A reset may have ended this sign-in while a password was being hashed."""
-    if signins.customer_for(tx, home().keys, cookies.CUSTOMER.read(home().settings)) is None:
+    if signins.customer_for(tx, home().keys, cookies.CUSTOMER.read()) is None:
         raise SignedOut
 
 
 def _knows_password(form: Form, field: str) -> bool:
     if not form.validate_on_submit():
         return False
-    guess = context.guess(g.customer.email, form[field].text)._replace(familiar=True)
+    guess = context.guess(g.customer.email, form[field].text)._replace(trusted_browser=True)
     if signins.check_password(home(), "customer", request.path, guess):
         return True
     form.reject(field, "That is not your current password.")
@@ -53,7 +52,7 @@ def _knows_password(form: Form, field: str) -> bool:
 
 def _signed_out(notice: str) -> Response:
     flash(notice)
-    return cookies.CUSTOMER.delete(home().settings, see("/login"))
+    return cookies.CUSTOMER.delete(redirect(url_for("visitor.login")))
 
 
 @pages.get("/")
@@ -62,22 +61,13 @@ def index() -> str:
 
 
 @pages.route("/logout", methods=["GET", "POST"])
+@pages.route("/logout-everywhere", methods=["GET", "POST"], endpoint="logout_everywhere")
 def logout() -> ResponseReturnValue:
-    form = Form()
+    form, everywhere = Form(), request.endpoint == "account.logout_everywhere"
     if not form.validate_on_submit():
-        return render_template("logout.html", form=form, everywhere=False)
-    signins.sign_out(home(), cookies.CUSTOMER.read(home().settings))
-    return _signed_out("You are signed out.")
-
-
-@pages.route("/logout-everywhere", methods=["GET", "POST"])
-def logout_everywhere() -> ResponseReturnValue:
-    form = Form()
-    if not form.validate_on_submit():
-        return render_template("logout.html", form=form, everywhere=True)
-    with home().db.write() as tx:
-        customers.sign_out_everywhere(tx, g.customer.id)
-    return _signed_out("You are signed out on every device.")
+        return render_template("logout.html", form=form, everywhere=everywhere)
+    signins.sign_out(home(), cookies.CUSTOMER.read(), everywhere=everywhere)
+    return _signed_out("You are signed out on every device." if everywhere else "You are signed out.")
 
 
 @pages.route("/change-password", methods=["GET", "POST"])
@@ -88,10 +78,10 @@ def change_password() -> ResponseReturnValue:
     password_hash = passwords.hash_password(form.password.text)
     with home().db.write() as tx:
         _still_signed_in(tx)
-        signin = customers.change_password(tx, home().keys, g.customer, password_hash)
-    context.become_familiar(g.customer.email)
+        signin = customers.change_password(tx, home(), g.customer, password_hash)
+    context.trust_this_browser(g.customer.email)
     flash("Your password is changed, and your other devices are signed out.")
-    return start_signin(see("/"), signin)
+    return start_signin(redirect(url_for("account.index")), signin)
 
 
 @pages.route("/change-address", methods=["GET", "POST"])
@@ -101,8 +91,9 @@ def change_address() -> ResponseReturnValue:
         if form.email.address.lower() != g.customer.email.lower():
             with home().db.write() as tx:
                 _still_signed_in(tx)
-                requests.request_move(tx, home(), g.customer.id, form.email.address)
-            return cookies.remember_asked(home(), see("/check-mail"), "change-address", form.email.text.strip())
+                requests.request_address_change(tx, home(), g.customer.id, form.email.address)
+            context.remember_asked("change-address", form.email.text.strip())
+            return redirect(url_for("visitor.check_mail"))
         form.reject("email", "Enter an address other than your current one.")
     return render_template("change-address.html", form=form)
 
@@ -112,5 +103,5 @@ def delete_account() -> ResponseReturnValue:
     form = PasswordForm()
     if not _knows_password(form, "password"):
         return render_template("delete-account.html", form=form)
-    erase_promptly(home(), g.customer.email)
+    erase(home(), g.customer.id)
     return _signed_out("Your account is deleted.")

@@ -2,21 +2,21 @@
 
 from datetime import date, timedelta
 
-from flask import Blueprint, abort, flash, g, render_template, request
+from flask import Blueprint, abort, flash, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
 from shopdoor import audit
 from shopdoor.accounts import customers, requests, signins
-from shopdoor.operations import alerts, reports, story
-from shopdoor.operations.erasing import erase_promptly
-from shopdoor.operations.timeline import timeline
-from shopdoor.operations.wording import CAUSES, PURPOSES, Times
-from shopdoor.outbox import decisions
+from shopdoor.data.erasing import erase
+from shopdoor.monitoring import alerts, explanations, reports
+from shopdoor.monitoring.status import current_status
+from shopdoor.monitoring.timeline import timeline
+from shopdoor.monitoring.wording import Times
+from shopdoor.outbox import counts, decisions
 from shopdoor.web import context, cookies
 from shopdoor.web.context import home
 from shopdoor.web.forms import AddressForm, Form, SignInForm
-from shopdoor.web.pages import see
 
 pages = Blueprint("admin", __name__, url_prefix="/admin")
 _ID = "int(max=9000000000000000000)"
@@ -27,49 +27,49 @@ def require_admin() -> Response | None:
     if request.endpoint == "admin.login":
         return None
     with home().db.read() as tx:
-        g.admin = signins.admin_for(tx, home().keys, cookies.ADMIN.read(home().settings))
+        g.admin = signins.admin_for(tx, home().keys, cookies.ADMIN.read())
     if g.admin is None:
-        return see("/admin/login")
+        return redirect(url_for("admin.login"))
     if request.method == "POST" and request.endpoint != "admin.search" and not Form().validate():
         flash("That page was open too long, so nothing was done. Try again.")
-        return see("/admin/")
+        return redirect(url_for("admin.overview"))
     return None
 
 
 @pages.context_processor
 def wording() -> dict[str, object]:
-    return {"when": Times(home().db.clock(), home().settings.zone), "purposes": PURPOSES, "causes": CAUSES}
+    return {"when": Times(home().db.clock(), home().settings.zone)}
 
 
 @pages.route("/login", methods=["GET", "POST"])
 def login() -> ResponseReturnValue:
     form = SignInForm()
     if form.validate_on_submit():
-        if signin := signins.sign_in_admin(home(), context.guess(form.email.address, form.password.text, "admin")):
-            context.become_familiar(form.email.address, "admin")
-            if earlier := cookies.ADMIN.read(home().settings):
+        if signin := signins.sign_in(home(), "admin", context.guess(form.email.address, form.password.text, "admin")):
+            context.trust_this_browser(form.email.address, "admin")
+            if earlier := cookies.ADMIN.read():
                 signins.sign_out(home(), earlier)
-            return cookies.ADMIN.write(home().settings, see("/admin/"), signin)
+            return cookies.ADMIN.write(redirect(url_for("admin.overview")), signin)
         form.reject("password", "The address or the password is not right.")
     return render_template("admin/login.html", form=form)
 
 
 @pages.post("/logout")
 def logout() -> Response:
-    signins.sign_out(home(), cookies.ADMIN.read(home().settings))
-    return cookies.ADMIN.delete(home().settings, see("/admin/login"))
+    signins.sign_out(home(), cookies.ADMIN.read())
+    return cookies.ADMIN.delete(redirect(url_for("admin.login")))
 
 
 @pages.get("/")
 def overview() -> str:
     settings = home().settings
     with home().db.read() as tx:
-        flow = alerts.current_flow(tx, settings)
+        status = current_status(tx, settings)
         return render_template(
             "admin/overview.html",
-            flow=flow,
-            alerts=alerts.alerts(tx, settings, flow),
-            counts=reports.counts(tx, flow),
+            flow=status,
+            alerts=alerts.alerts(tx, status),
+            counts=counts.totals(tx, status.outstanding),
             days=reports.recent_days(tx, settings.zone),
             kept_days=settings.attempt_retention_days,
         )
@@ -87,11 +87,9 @@ def unknown() -> str:
 def decide(attempt_id: int, decision: str) -> Response:
     with home().db.write() as tx:
         decided = decisions.decide(tx, attempt_id, g.admin.id, send_again=decision == "resubmit")
-    done = (
-        "It will be sent again." if decision == "resubmit" else "Dismissed. Only the customer's request sends another."
-    )
-    flash(done if decided else "That attempt is settled already.")
-    return see("/admin/unknown")
+    done = {"resubmit": "It will be sent again.", "dismiss": "Dismissed. Only the customer's request sends another."}
+    flash(done[decision] if decided else "That attempt is settled already.")
+    return redirect(url_for("admin.unknown"))
 
 
 @pages.route("/customers", methods=["GET", "POST"])
@@ -105,8 +103,8 @@ def search() -> ResponseReturnValue:
         found = account if account and account.state != "stranger" else None
         audit.record(tx, audit.Event.searched, found.id if found else None, admin_id=g.admin.id)
         if found:
-            return see(f"/admin/customers/{found.id}")
-        summary = story.summary(tx, home().settings, account)
+            return redirect(url_for("admin.customer", account_id=found.id))
+        summary = explanations.summary(tx, home().settings, account)
     return render_template("admin/search.html", form=form, summary=summary)
 
 
@@ -114,7 +112,7 @@ def search() -> ResponseReturnValue:
 def customer(account_id: int) -> str:
     with home().db.read() as tx:
         account = customers.by_id(tx, account_id) or abort(404)
-        summary, entries = story.summary(tx, home().settings, account), timeline(tx, account_id)
+        summary, entries = explanations.summary(tx, home().settings, account), timeline(tx, account_id)
     with home().db.write() as tx:
         audit.record(tx, audit.Event.viewed, account_id, admin_id=g.admin.id)
     return render_template("admin/customer.html", account=account, summary=summary, timeline=entries)
@@ -136,17 +134,14 @@ def act(account_id: int, action: str) -> Response:
             change, notice = changes[action]
             change(tx, account_id, g.admin.id)
     flash(notice)
-    return see(f"/admin/customers/{account_id}")
+    return redirect(url_for("admin.customer", account_id=account_id))
 
 
 @pages.post(f"/customers/<{_ID}:account_id>/erase")
 def erase_customer(account_id: int) -> Response:
-    with home().db.read() as tx:
-        account = customers.by_id(tx, account_id)
-    if account:
-        erase_promptly(home(), account.email, g.admin.id)
+    erase(home(), account_id, g.admin.id)
     flash("The account is erased.")
-    return see("/admin/customers")
+    return redirect(url_for("admin.search"))
 
 
 @pages.get("/audit")

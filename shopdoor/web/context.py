@@ -2,15 +2,14 @@
 
 import ipaddress
 import re
-from functools import lru_cache
 
-from flask import current_app, request, session
+from flask import current_app, request, session, url_for
 
-from shopdoor.accounts.signins import Guess, Realm, familiar_mark
+from shopdoor.accounts.signins import Guess, Realm, browser_mark
 from shopdoor.home import Home
 from shopdoor.settings import Settings, origin_of
 
-_ip = lru_cache(maxsize=64)(ipaddress.ip_address)
+_BROWSER_MARK = "familiar"  # the name under which released versions stored it
 
 
 def home() -> Home:
@@ -29,18 +28,29 @@ def client() -> str:
 
 def _parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        address = _ip(text.strip()) if text else None
+        address = ipaddress.ip_address(text.strip())
     except ValueError:
         return None
     return getattr(address, "ipv4_mapped", None) or address
 
 
 def guess(email: str, password: str, realm: Realm = "customer") -> Guess:
-    return Guess(email, password, client(), session.get("familiar") == familiar_mark(home(), realm, email))
+    return Guess(email, password, client(), session.get(_BROWSER_MARK) == browser_mark(home(), realm, email))
 
 
-def become_familiar(email: str, realm: Realm = "customer") -> None:
-    session["familiar"] = familiar_mark(home(), realm, email)
+def trust_this_browser(email: str, realm: Realm = "customer") -> None:
+    session[_BROWSER_MARK] = browser_mark(home(), realm, email)
+
+
+def remember_asked(page: str, email: str) -> None:
+    """For "check your mail". In the URL the address would reach the logs, and a session is signed but readable."""
+    session["asked"] = home().keys.cookie.seal(f"{page} {email}", b"asked").hex()
+
+
+def recall_asked() -> tuple[str, str]:
+    """The form's page and the address, or two empty strings."""
+    page, _, email = (home().keys.cookie.unseal(bytes.fromhex(session.get("asked", "")), b"asked") or "").partition(" ")
+    return page, email
 
 
 def within_shop(url: str | None, settings: Settings) -> str | None:
@@ -54,15 +64,14 @@ def within_shop(url: str | None, settings: Settings) -> str | None:
 
 
 def remember_return_address() -> None:
-    """Kept in the form cookie, so that it lasts through a signup or a reset."""
+    """Kept in the session, so that it lasts through a signup or a reset."""
     settings = home().settings
     target = within_shop(request.args.get("next"), settings)
     if target is None and "next" not in request.args:
         # Shopdoor's own pages give only the bare origin as referrer.
         came_from = within_shop(request.environ.get("HTTP_REFERER"), settings)
-        target = (
-            came_from if came_from and came_from.rstrip("/") != settings.origin and not _is_ours(came_from) else None
-        )
+        if came_from and came_from.rstrip("/") != settings.origin and not _is_ours(came_from):
+            target = came_from
     if target and session.get("next") != target:
         session["next"] = target
 
@@ -76,4 +85,4 @@ def _is_ours(url: str) -> bool:
 def take_return_address() -> str:
     settings = home().settings
     remembered = session.pop("next", None)
-    return within_shop(request.values.get("next") or remembered, settings) or f"{settings.prefix}/"
+    return within_shop(request.values.get("next") or remembered, settings) or url_for("account.index")

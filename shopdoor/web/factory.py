@@ -14,11 +14,11 @@ from werkzeug.security import safe_join
 from shopdoor.addresses import readable_address
 from shopdoor.errors import Problem
 from shopdoor.home import Home, open_home
+from shopdoor.install.overrides import check_page_templates
 from shopdoor.logs import log_to_stderr
-from shopdoor.operations.overrides import check_page_templates
-from shopdoor.web import account, admin, faults, shop, visitor
-from shopdoor.web.cookies import FormSessions
-from shopdoor.web.gate import LARGEST_BODY, Gate
+from shopdoor.web import account, admin, errors, shop, visitor
+from shopdoor.web.cookies import Sessions
+from shopdoor.web.middleware import LARGEST_BODY, Middleware
 
 _CACHE_SECONDS = 3600
 
@@ -33,15 +33,17 @@ def create_app(home: Home | None = None) -> Flask:
     app.config.update(
         SECRET_KEY=home.keys.forms,
         MAX_CONTENT_LENGTH=LARGEST_BODY,
+        SESSION_COOKIE_SECURE=settings.https,
+        SESSION_COOKIE_SAMESITE="Lax",
         WTF_CSRF_TIME_LIMIT=None,  # a form left open overnight still works
         WTF_I18N_ENABLED=False,
     )
-    app.session_interface = FormSessions(home)
+    app.session_interface = Sessions()
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.loader = FileSystemLoader(home.search_path("templates"), encoding="utf-8-sig")
     app.jinja_env.globals.update(shop=settings.shop, base=settings.prefix, csrf_token=generate_csrf)
     app.jinja_env.filters["readable"] = readable_address
-    for views in (visitor, account, shop, admin, faults):
+    for views in (visitor, account, shop, admin, errors):
         app.register_blueprint(views.pages)
 
     @app.before_request
@@ -49,11 +51,11 @@ def create_app(home: Home | None = None) -> Flask:
         if request.method == "POST" and (request.content_length or 0) > LARGEST_BODY and request.blueprint != "shop":
             abort(413)
 
-    @app.get("/static/<path:name>")
-    def static(name: str) -> Response:
+    @app.get("/static/<path:filename>")
+    def static(filename: str) -> Response:
         for folder in home.search_path("static"):
-            if (file := safe_join(str(folder), name)) and os.path.isfile(file):
-                return send_from_directory(folder, name, max_age=_CACHE_SECONDS)
+            if (file := safe_join(str(folder), filename)) and os.path.isfile(file):
+                return send_from_directory(folder, filename, max_age=_CACHE_SECONDS)
         raise NotFound
 
     @app.get("/static/accent.css")
@@ -61,7 +63,7 @@ def create_app(home: Home | None = None) -> Flask:
         css = ":root{{--accent:{accent};--on-accent:{on_accent}}}".format_map(settings.shop)
         return Response(css, headers={"Cache-Control": f"max-age={_CACHE_SECONDS}"}, mimetype="text/css")
 
-    app.wsgi_app = Gate(app.wsgi_app, settings)  # type: ignore[method-assign]
+    app.wsgi_app = Middleware(app.wsgi_app, settings)  # type: ignore[method-assign]
     return app
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from flask import request
 from flask_wtf import FlaskForm
-from flask_wtf.csrf import validate_csrf
 from wtforms import Field, StringField, ValidationError
 
 from shopdoor.addresses import clean_address
@@ -16,25 +15,12 @@ STALE = "This page was open too long, or cookies are off. Check the form and sen
 class Form(FlaskForm):  # type: ignore[misc]
     """On its own, a button with a CSRF token."""
 
-    class Meta:
-        csrf = False  # validate() checks the token; as a field it would sign a new one for every post
-
-    _stale = False
-
     def __init__(self, **values: str) -> None:
         # Flask-WTF would also take JSON and uploads, whose values need not be text.
         super().__init__(request.form if request.method == "POST" else None, **values)
 
-    def validate(self, extra_validators: Any = None) -> bool:
-        try:
-            validate_csrf(request.form.get("csrf_token"))
-        except ValidationError:
-            self._stale = True
-        return super().validate(extra_validators) and not self._stale
-
     def problems(self) -> dict[str, str]:
-        stale = {"csrf_token": STALE} if self._stale else {}
-        return {name: errors[0] for name, errors in self.errors.items()} | stale
+        return {name: STALE if name == "csrf_token" else errors[0] for name, errors in self.errors.items()}
 
     def reject(self, field: str, message: str) -> None:
         self[field].errors = [message]

@@ -5,11 +5,11 @@ from urllib.parse import parse_qs, quote
 
 from flask import Blueprint, Response, request
 from flask.typing import ResponseReturnValue
-from msgspec import json
 
 from shopdoor.accounts import signins
-from shopdoor.database import Row
-from shopdoor.operations.alerts import alerts
+from shopdoor.accounts.rows import Account
+from shopdoor.monitoring.alerts import alerts
+from shopdoor.monitoring.status import current_status
 from shopdoor.web import cookies
 from shopdoor.web.context import home, within_shop
 
@@ -24,13 +24,12 @@ class Customer(NamedTuple):
     external_id: str | None  # from an import
 
 
-def signed_in_account() -> "Row | None":
-    found = home()
-    token = cookies.CUSTOMER.read(found.settings)
+def signed_in_account() -> Account | None:
+    token = cookies.CUSTOMER.read()
     if not token:
         return None
-    with found.db.read() as tx:
-        return signins.customer_for(tx, found.keys, token)
+    with home().db.read() as tx:
+        return signins.customer_for(tx, home().keys, token)
 
 
 def current_customer() -> Customer | None:
@@ -38,14 +37,13 @@ def current_customer() -> Customer | None:
     account = signed_in_account()
     if account is None:
         return None
-    return Customer(account.public_id, account.email, bool(account.email_verified), account.external_id)
+    return Customer(account.public_id, account.email, account.email_verified, account.external_id)
 
 
 @pages.get("/session")
-def session() -> Response:
+def session() -> ResponseReturnValue:
     customer = current_customer()
-    body = customer._asdict() if customer else {"error": "not signed in"}
-    return Response(json.encode(body), 200 if customer else 401, content_type="application/json")
+    return customer._asdict() if customer else ({"error": "not signed in"}, 401)
 
 
 @pages.route("/auth/<any(nginx, forward):proxy>", methods=_ANY_METHOD)
@@ -66,5 +64,5 @@ def forward_auth(proxy: str) -> ResponseReturnValue:
 @pages.get("/health")
 def health() -> Response:
     with home().db.read() as tx:
-        failing = bool(alerts(tx, home().settings))
+        failing = bool(alerts(tx, current_status(tx, home().settings)))
     return Response("failing\n" if failing else "ok\n", 503 if failing else 200, content_type="text/plain")

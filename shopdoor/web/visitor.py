@@ -2,47 +2,39 @@
 
 import re
 
-from flask import Blueprint, flash, redirect, render_template, request
+from flask import Blueprint, flash, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
 from shopdoor.accounts import links, passwords, requests, signins
 from shopdoor.clock import SECOND
 from shopdoor.errors import Problem
+from shopdoor.outbox.purposes import Purpose
 from shopdoor.web import context, cookies
 from shopdoor.web.context import home
 from shopdoor.web.forms import AddressForm, Form, NewPasswordForm, SignInForm
-from shopdoor.web.pages import blank_form, see
 
 pages = Blueprint("visitor", __name__)
 
 
-@pages.route("/signup", methods=["GET", "POST"])
-def signup() -> ResponseReturnValue:
-    return _ask_for_link("signup")
-
-
-@pages.route("/forgot-password", methods=["GET", "POST"])
-def forgot_password() -> ResponseReturnValue:
-    return _ask_for_link("forgot-password")
-
-
-def _ask_for_link(page: str) -> ResponseReturnValue:
+@pages.route("/signup", methods=["GET", "POST"], endpoint="signup")
+@pages.route("/forgot-password", methods=["GET", "POST"], endpoint="forgot_password")
+def ask_for_link() -> ResponseReturnValue:
+    page = request.path.removeprefix("/")
+    form = AddressForm(email=context.recall_asked()[1] if "correct" in request.args else "")
     if request.method != "POST":
         context.remember_return_address()
-        if "correct" not in request.args:
-            return blank_form(f"{page}.html", AddressForm)
-        return render_template(f"{page}.html", form=AddressForm(email=cookies.recall_asked(home())[1]))
-    form = AddressForm()
-    if not form.validate():
+    if not form.validate_on_submit():
         return render_template(f"{page}.html", form=form)
-    requests.request_link(home(), form.email.address, context.client(), signup=page == "signup")
-    return cookies.remember_asked(home(), see("/check-mail"), page, form.email.text.strip())
+    with home().db.write() as tx:
+        requests.request_link(tx, home(), form.email.address, context.client(), signup=page == "signup")
+    context.remember_asked(page, form.email.text.strip())
+    return redirect(url_for(".check_mail"))
 
 
 @pages.get("/check-mail")
 def check_mail() -> str:
-    page, email = cookies.recall_asked(home())
+    page, email = context.recall_asked()
     return render_template("check-mail.html", page=page, email=email)
 
 
@@ -52,23 +44,23 @@ def link() -> ResponseReturnValue:
     in_query = re.search(rb"(?:^|[&;?])t=([A-Za-z0-9]*)", request.query_string)
     token = request.form.get("t") or (in_query[1].decode() if in_query else "")
     posted = request.method == "POST"
-    intent = links.admit_post(home(), token, context.client()) if posted else links.open_link(home(), token)
-    if intent.purpose == "move":
+    intent, account = links.admit_post(home(), token, context.client()) if posted else links.open_link(home(), token)
+    if intent.purpose is Purpose.ADDRESS_CHANGE:
         button = Form()
         if not button.validate_on_submit():
             return render_template("link-move.html", form=button, token=token)
-        links.use_for_move(home(), token)
+        links.use_for_address_change(home(), token)
         flash("Your address is changed. Use the new one to sign in.")
-        return see("/")
+        return redirect(url_for("account.index"))
     form = NewPasswordForm()
-    if form.validate_on_submit() and accept_new_password(form, intent.email):
+    if form.validate_on_submit() and accept_new_password(form, account.email):
         signin = links.use_for_password(home(), token, passwords.hash_password(form.password.text))
-        context.become_familiar(intent.email)
+        context.trust_this_browser(account.email)
         if signin:
             return start_signin(redirect(context.take_return_address()), signin)
         flash("Your password is changed. Sign in with the new one.")
-        return see("/login")
-    return render_template("link.html", form=form, token=token, purpose=intent.purpose, email=intent.email)
+        return redirect(url_for("visitor.login"))
+    return render_template("link.html", form=form, token=token, purpose=intent.purpose, email=account.email)
 
 
 @pages.errorhandler(links.DeadLink)
@@ -81,11 +73,10 @@ def dead_link(dead: links.DeadLink) -> ResponseReturnValue:
 def login() -> ResponseReturnValue:
     if request.method != "POST":
         context.remember_return_address()
-        return blank_form("login.html", SignInForm)
     form = SignInForm()
-    if form.validate():
-        if signin := signins.sign_in_customer(home(), context.guess(form.email.address, form.password.text)):
-            context.become_familiar(form.email.address)
+    if form.validate_on_submit():
+        if signin := signins.sign_in(home(), "customer", context.guess(form.email.address, form.password.text)):
+            context.trust_this_browser(form.email.address)
             return start_signin(redirect(context.take_return_address()), signin)
         form.reject("password", "The address or the password is not right.")
     return render_template("login.html", form=form)
@@ -101,8 +92,7 @@ def accept_new_password(form: NewPasswordForm, email: str) -> bool:
 
 
 def start_signin(response: Response, token: str) -> Response:
-    settings = home().settings
-    if earlier := cookies.CUSTOMER.read(settings):
+    if earlier := cookies.CUSTOMER.read():
         signins.sign_out(home(), earlier)
-    cookies.CUSTOMER.write(settings, response, token, signins.CUSTOMER_LIFETIME // SECOND)
-    return cookies.ASKED.delete(settings, response) if cookies.ASKED.read(settings) else response
+    session.pop("asked", None)
+    return cookies.CUSTOMER.write(response, token, signins.CUSTOMER_LIFETIME // SECOND)

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from itertools import pairwise
 
 from shopdoor.database import DatabaseProblem
-from shopdoor.sending.history import mail_key
+from shopdoor.outbox import intents as outbox_intents
 
 WAIT, LEASE = 2, 2
 SETTINGS = {"unknown_wait": WAIT, "lease_seconds": LEASE, "ack_timeout": 5, "signup_mails_per_hour": 10**6}
@@ -94,13 +94,14 @@ def _judge(shop, server, intents):
     for mail in server.mails:
         copies[mail.to].append(mail)
     attempts, keys = defaultdict(list), {}
-    for email, *key, outcome, started_at, ended_at, absent in shop.sql(
-        """SELECT email, intent_id, intents.created_at, token_hash, mail, outcome, started_at, ended_at,
+    for email, intent_id, mail, outcome, started_at, ended_at, absent in shop.sql(
+        """SELECT email, intent_id, mail, outcome, started_at, ended_at,
                   EXISTS (SELECT 1 FROM resolutions WHERE attempt_id = attempts.id AND kind = 'absent')
            FROM attempts JOIN intents ON intents.id = intent_id JOIN accounts ON accounts.id = account_id
            ORDER BY attempts.id"""
     ):
-        keys[email] = mail_key(*key)
+        with shop.home.db.read() as tx:
+            keys[email] = outbox_intents.by_id(tx, intent_id).mail_key(mail)
         if outcome != "not_sent" and not absent:
             attempts[email].append((outcome, started_at, ended_at))
     unknowns = {email: sum(outcome == "unknown" for outcome, *_ in tries) for email, tries in attempts.items()}

@@ -16,10 +16,11 @@ import pytest
 from shopdoor.accounts import admins, requests
 from shopdoor.clock import system_clock
 from shopdoor.home import open_home
-from shopdoor.operations import alerts, reports
-from shopdoor.operations.setup import create_home
+from shopdoor.install.setup import create_home
+from shopdoor.monitoring import alerts
+from shopdoor.monitoring.status import current_status
+from shopdoor.outbox import counts
 from shopdoor.sending.run import Run
-from shopdoor.sending.transports import transport_for
 from shopdoor.web import create_app
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -163,7 +164,8 @@ class Shop:
         return visitor
 
     def ask(self, email, signup=True):
-        requests.request_link(self.home, email, f"client {email} {self.now()}", signup=signup)
+        with self.home.db.write() as tx:
+            requests.request_link(tx, self.home, email, f"client {email} {self.now()}", signup=signup)
 
     def customer(self, email):
         """Sign up and confirm; return the signed-in visitor."""
@@ -174,7 +176,7 @@ class Shop:
         return visitor
 
     def send(self, stay=0):
-        Run(self.home, transport_for(self.home.settings), stay).run()
+        Run(self.home, stay).run()
 
     def cli(self, *args, stdin="", **settings):
         return cli(*args, "--home", self.path, stdin=stdin, **self._overrides | settings)
@@ -221,14 +223,14 @@ class Shop:
     @property
     def counts(self):
         with self.home.db.read() as tx:
-            return reports.counts(tx, alerts.current_flow(tx, self.home.settings))
+            return counts.totals(tx, current_status(tx, self.home.settings).outstanding)
 
     @property
     def alerts(self):
         with self.home.db.read() as tx:
-            return [alert.name for alert in alerts.alerts(tx, self.home.settings)]
+            return [alert.name for alert in alerts.alerts(tx, current_status(tx, self.home.settings))]
 
-    def story(self, email):
+    def explanation(self, email):
         """The sentences with which the admin's search opens."""
         admin = self.admin()
         response = admin.post("/admin/customers", email=email)

@@ -1,19 +1,14 @@
-"""Ways to hand a mail over. No transport touches the database, and none retries by itself."""
+"""Ways to hand a mail over. No transport touches the database, and none retries by itself.
 
-from shopdoor.sending.transports.contract import Transport
+Each module here is one: its name is the value of the TRANSPORT setting, and its `TRANSPORT` is the class.
+"""
+
+from importlib import import_module
+
+from shopdoor.sending.contract import Transport
 from shopdoor.settings import Settings
 
 
 def transport_for(settings: Settings) -> Transport:
-    """Loads only the transport in use: cron pays for every import once a minute."""
-    if settings.transport == "resend":
-        from shopdoor.sending.transports.resend import Resend
-
-        return Resend(settings)
-    if settings.transport == "postmark":
-        from shopdoor.sending.transports.postmark import Postmark
-
-        return Postmark(settings)
-    from shopdoor.sending.transports.smtp import Smtp
-
-    return Smtp(settings)
+    transport: Transport = import_module(f"{__name__}.{settings.transport}").TRANSPORT(settings)
+    return transport

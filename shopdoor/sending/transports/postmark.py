@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from shopdoor.sending.transports.api import Provider, Response, extra_headers, named_sender
-from shopdoor.sending.transports.contract import Answer, Mail, Question, Reason, Result, Unavailable
-from shopdoor.sending.transports.wire import why_unanswered
+from shopdoor.reasons import Reason
+from shopdoor.sending.contract import Answer, Mail, Question, Result, Unavailable
+from shopdoor.sending.transports.common.api import Provider, Response, extra_headers, named_sender
+from shopdoor.sending.transports.common.deadline_socket import why_unanswered
 
 _SECONDS_TO_SEARCH = 10
 _ERROR_CODES = {
@@ -85,3 +86,6 @@ class Postmark(Provider):
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise Unavailable(why_unanswered(error)) from None
         return None
+
+
+TRANSPORT = Postmark

@@ -4,8 +4,9 @@ import json
 import re
 
 from shopdoor.clock import HOUR
-from shopdoor.sending.transports.api import Provider, Response, extra_headers, named_sender
-from shopdoor.sending.transports.contract import Mail, Reason, Result
+from shopdoor.reasons import Reason
+from shopdoor.sending.contract import Mail, Result
+from shopdoor.sending.transports.common.api import Provider, Response, extra_headers, named_sender
 
 
 class Resend(Provider):
@@ -52,3 +53,6 @@ class Resend(Provider):
                 about_recipient = re.search(r"invalid ([`'\"]?to\b|recipient)", message, re.I)
                 return response.refused(Reason.RECIPIENT if about_recipient else Reason.POLICY)
         return None
+
+
+TRANSPORT = Resend

@@ -16,19 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from shopdoor.sending.transports import postfix_log
-from shopdoor.sending.transports.contract import (
-    Answer,
-    Mail,
-    Progress,
-    Question,
-    Reason,
-    Result,
-    Session,
-    Transport,
-    Unavailable,
-)
-from shopdoor.sending.transports.wire import Wire, why_unanswered
+from shopdoor.reasons import Reason
+from shopdoor.sending.contract import Answer, Mail, Progress, Question, Result, Session, Transport, Unavailable
+from shopdoor.sending.transports.common import postfix_log
+from shopdoor.sending.transports.common.deadline_socket import DeadlineSocket, why_unanswered
 from shopdoor.settings import Settings
 
 _REPLY = re.compile(rb"(?:([2-5]\d\d)-[^\n]*\n)*([2-5]\d\d)(?: [^\n]*|\r?)\n")
@@ -84,8 +75,8 @@ def serialise(mail: Mail) -> bytes:
 
 
 class SmtpSession(Session):
-    def __init__(self, wire: Wire, settings: Settings, patience: float) -> None:
-        self._wire, self._settings, self._patience = wire, settings, patience
+    def __init__(self, sock: DeadlineSocket, settings: Settings, timeout: float) -> None:
+        self._socket, self._settings, self._timeout = sock, settings, timeout
         self._in_step = True  # each reply so far has answered the command before it
         self._needs_reset = False
 
@@ -94,7 +85,7 @@ class SmtpSession(Session):
         while not (reply := _REPLY.match(received)):
             if len(received) > _LONGEST_REPLY or not _UNFINISHED.fullmatch(received):
                 raise ValueError("not an SMTP reply")
-            if not (more := self._wire.receive()):
+            if not (more := self._socket.receive()):
                 raise ConnectionError
             received += more
         if reply[1] not in (None, reply[2]):
@@ -106,8 +97,8 @@ class SmtpSession(Session):
     def _command(self, line: str, expected: range = range(200, 300)) -> Reply:
         if not self._in_step:
             raise ValueError("the server spoke out of turn")
-        self._wire.allow(self._patience)
-        self._wire.send(line.encode() + b"\r\n")
+        self._socket.allow(self._timeout)
+        self._socket.send(line.encode() + b"\r\n")
         reply = self._read_reply()
         if reply.code not in expected:
             raise Refused(line[:4], reply)
@@ -127,7 +118,7 @@ class SmtpSession(Session):
         name = urlsplit(self._settings.base_url).hostname or ""
         hello = "EHLO " + (name if re.fullmatch(r"[\w.-]*[a-z][\w.-]*", name) else "localhost")
         if security == "tls":
-            self._wire.start_tls()
+            self._socket.start_tls()
         with self._step(Reason.GREETING):
             if self._read_reply().code != 220:
                 raise Unavailable(Reason.GREETING)
@@ -136,7 +127,7 @@ class SmtpSession(Session):
         if security == "starttls":
             with self._step(Reason.NO_STARTTLS):
                 self._command("STARTTLS", range(220, 221))
-            self._wire.start_tls()
+            self._socket.start_tls()
             with self._step(Reason.GREETING):
                 offers = self._command(hello).text
         if security != "none":
@@ -169,7 +160,7 @@ class SmtpSession(Session):
         try:
             self._envelope(mail.sender, mail.recipient)
             self._command("DATA", range(354, 355))
-            self._wire.send((b"\n" + serialise(mail)).replace(b"\n.", b"\n..")[1:])
+            self._socket.send((b"\n" + serialise(mail)).replace(b"\n.", b"\n..")[1:])
             if not self.is_open():
                 raise ConnectionError
         except Refused as refusal:
@@ -183,8 +174,8 @@ class SmtpSession(Session):
 
     def _finish(self) -> Result:
         try:
-            self._wire.allow(self._settings.ack_timeout)
-            self._wire.send(b".\r\n")
+            self._socket.allow(self._settings.ack_timeout)
+            self._socket.send(b".\r\n")
             reply = self._read_reply()
         except (OSError, ValueError) as error:
             return self._broken(Result("unknown", why_unanswered(error)))
@@ -210,14 +201,14 @@ class SmtpSession(Session):
         passed("The server accepts MAIL_FROM as a sender")
 
     def is_open(self) -> bool:
-        self._in_step = self._in_step and self._wire.is_quiet()
+        self._in_step = self._in_step and self._socket.is_quiet()
         return self._in_step
 
     def close(self) -> None:
-        self._patience = 1
+        self._timeout = 1
         with contextlib.suppress(OSError, ValueError, Refused):
             self._command("QUIT")
-        self._wire.close()
+        self._socket.close()
 
 
 class Smtp(Transport):
@@ -227,15 +218,18 @@ class Smtp(Transport):
 
     def connect(self, passed: Progress = lambda step: None) -> Session:
         host, port = self.settings.smtp_host, self.settings.smtp_port
-        wire = Wire(host, port, self.patience)
+        sock = DeadlineSocket(host, port, self.timeout)
         passed(f"Port {port} on {host} is open")
-        session = SmtpSession(wire, self.settings, self.patience)
+        session = SmtpSession(sock, self.settings, self.timeout)
         try:
             session.open(passed)
         except Unavailable:
-            wire.close()
+            sock.close()
             raise
         return session
 
     def look_up(self, questions: Sequence[Question]) -> Iterator[Answer]:
         return postfix_log.look_up(Path(self.settings.postfix_log), questions)
+
+
+TRANSPORT = Smtp

@@ -1,0 +1,1 @@
+"""The owner's data, in and out: import, export, erasing and backups."""

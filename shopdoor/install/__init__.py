@@ -1,0 +1,1 @@
+"""Making a home and keeping it sound: init, doctor and upgrade."""

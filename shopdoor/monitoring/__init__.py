@@ -1,0 +1,1 @@
+"""What the owner is told: counts, alerts and explanations. Nothing here writes."""

@@ -1,0 +1,31 @@
+"""Counts over the rows that are retained. Intents that are never mailed are in none of them."""
+
+from shopdoor.database import Tx
+
+
+def outcomes(tx: Tx, start: int = 0, end: int = 2**62) -> dict[str, int]:
+    """Of the attempts that began in this period."""
+    count = """SELECT count(*) FROM attempts
+               WHERE outcome <> 'submitting' AND outcome = :outcome AND started_at >= :start AND started_at < :end"""
+    return {each: tx.value(count, outcome=each, start=start, end=end) for each in ("accepted", "not_sent", "unknown")}
+
+
+def totals(tx: Tx, outstanding: int) -> dict[str, int]:
+    [(intents, used)] = tx.tuples("SELECT count(*), count(*) FILTER (WHERE state = 'used') FROM intents WHERE mailed")
+    return {
+        "intents": intents,
+        "outstanding": outstanding,
+        "attempts": tx.value("SELECT count(*) FROM attempts"),
+        **outcomes(tx),
+        "unknown_unsettled": tx.value("SELECT count(*) FROM attempts WHERE outcome = 'unknown' AND settled = 0"),
+        "redemptions": used,
+        "leases_recovered": leases_recovered(tx, 0),
+    }
+
+
+def leases_recovered(tx: Tx, since: int) -> int:
+    return int(tx.value("SELECT count(*) FROM leases WHERE state = 'recovered' AND expires_at > :t", t=since))
+
+
+def expired_unsent(tx: Tx, since: int) -> int:
+    return int(tx.value("SELECT count(*) FROM intents WHERE state = 'unsent' AND closed_at > :t", t=since))

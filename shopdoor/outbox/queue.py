@@ -1,0 +1,59 @@
+"""The queue is the intents that are mailed and have a `due_at`: the time at which the sender next looks at them."""
+
+from shopdoor.database import Tx
+from shopdoor.outbox.purposes import NORMAL, SIGNUP, URGENT
+from shopdoor.outbox.rows import Intent
+
+_UNSETTLED = "SELECT intent_id FROM attempts WHERE outcome = 'unknown' AND settled = 0"
+_UNCAPPED = f"mailed = 1 AND priority IN ({URGENT}, {NORMAL})"
+
+
+def schedule(tx: Tx, intent_id: int, due_at: int | None, *, behind_signup_cap: bool = False) -> None:
+    """A signup leaves the capped priority here unless told to stay, because a retry is not a new mail."""
+    tx.run(
+        f"""UPDATE intents SET due_at = :due, priority = iif(:capped, max(priority, {SIGNUP}), min(priority, {NORMAL}))
+            WHERE id = :id AND state = 'active'""",
+        id=intent_id,
+        due=due_at,
+        capped=behind_signup_cap,
+    )
+
+
+def wake(tx: Tx, intent_id: int) -> None:
+    """Have the sender look again, because something has changed."""
+    update = "UPDATE intents SET due_at = min(coalesce(due_at, :now), :now) WHERE id = :id AND state = 'active'"
+    tx.run(update, id=intent_id)
+
+
+def due(tx: Tx, limit: int, *, with_signups: bool, by: int | None = None) -> list[Intent]:
+    """In the order of sending."""
+    return tx.rows(
+        Intent,
+        """SELECT * FROM intents WHERE mailed = 1 AND priority IN (0, 1, :last) AND due_at <= :by
+           ORDER BY priority, due_at LIMIT :limit""",
+        last=SIGNUP if with_signups else NORMAL,
+        by=by or tx.now,
+        limit=limit,
+    )
+
+
+def postponed(tx: Tx) -> list[Intent]:
+    """Those that wait for a later time, or have an unsettled unknown."""
+    later = f"SELECT id FROM intents WHERE {_UNCAPPED} AND due_at > :now"
+    return tx.rows(Intent, f"SELECT * FROM intents WHERE state = 'active' AND id IN ({later} UNION {_UNSETTLED})")
+
+
+def unsettled_since(tx: Tx, ended_before: int, limit: int) -> list[Intent]:
+    select = f"SELECT * FROM intents WHERE expires_at > :now AND id IN ({_UNSETTLED} AND ended_at < :t LIMIT :limit)"
+    return tx.rows(Intent, select, t=ended_before, limit=limit)
+
+
+def size(tx: Tx) -> int:
+    """Active intents that are queued, in flight or unsettled."""
+    return int(
+        tx.value(
+            f"""SELECT (SELECT count(*) FROM intents WHERE mailed = 1 AND due_at NOT NULL) + count(*) FROM intents
+                WHERE id IN ({_UNSETTLED} UNION ALL SELECT intent_id FROM attempts WHERE outcome = 'submitting')
+                  AND state = 'active' AND due_at IS NULL"""
+        )
+    )

@@ -1,0 +1,76 @@
+"""The outbox's rows. schema.sql explains their columns."""
+
+import hashlib
+from typing import Literal
+
+from msgspec import Struct
+
+from shopdoor.outbox.purposes import Purpose
+from shopdoor.reasons import Reason
+
+Outcome = Literal["submitting", "accepted", "not_sent", "unknown"]
+# A link that may be in somebody's inbox works until the time that its mail stated, even if it has been replaced.
+LINK_STATES = ("active", "superseded", "unreadable")
+
+
+class Intent(Struct, frozen=True):
+    id: int
+    account_id: int | None
+    purpose: Purpose
+    generation: int
+    token_hash: bytes | None
+    state: Literal["active", "used", "expired", "unsent", "superseded", "revoked", "unreadable", "done"]
+    mailed: bool
+    priority: int
+    due_at: int | None
+    created_at: int
+    asked_at: int
+    expires_at: int
+    opened_at: int | None
+    closed_at: int | None
+
+    def link_works(self, now: int) -> bool:
+        return self.state in LINK_STATES and self.expires_at > now
+
+    def mail_key(self, mail: int) -> str:
+        """The idempotency key and Message-ID of a mail. It is derived, so all the mail's attempts have the same."""
+        return hashlib.sha256(f"{self.id} {self.created_at} {mail} ".encode() + (self.token_hash or b"")).hexdigest()[
+            :32
+        ]
+
+
+class Attempt(Struct, frozen=True):
+    id: int
+    intent_id: int
+    mail: int
+    lease_id: int
+    replay: bool
+    fingerprint: bytes | None
+    started_at: int
+    ended_at: int  # the same as started_at while it is submitting
+    outcome: Outcome
+    reason: Reason | None
+    code: int | None
+    correlation: str | None  # the transport's id for it, from the acknowledgement or from later evidence
+    resolution_kinds: str
+    resubmitted_by_admin: bool
+
+    @property
+    def resolutions(self) -> list[str]:
+        return self.resolution_kinds.split()
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self.outcome == "unknown" and not self.resolution_kinds
+
+
+SELECT_ATTEMPTS = """
+    SELECT attempts.id, intent_id, mail, lease_id, replay, fingerprint, started_at, outcome, reason, code,
+           coalesce(ended_at, started_at) AS ended_at,
+           coalesce(correlation, (SELECT max(correlation) FROM resolutions WHERE attempt_id = attempts.id))
+               AS correlation,
+           iif(settled, (SELECT group_concat(kind, ' ') FROM resolutions WHERE attempt_id = attempts.id), '')
+               AS resolution_kinds,
+           settled AND EXISTS (SELECT 1 FROM resolutions WHERE attempt_id = attempts.id
+                               AND kind = 'resubmitted' AND admin_id NOT NULL) AS resubmitted_by_admin
+    FROM attempts"""

@@ -1,0 +1,59 @@
+"""Why something failed. The category is what is stored, since a server's own words often quote the address."""
+
+from enum import StrEnum
+from typing import Self
+
+_ASK_PROVIDER = "If it lasts, look at your provider's status page or ask them."
+_TLS_MODE = "Match SMTP_SECURITY to the port: tls for 465, starttls for 587."
+_HOST = "Check SMTP_HOST and SMTP_PORT, and that the mail server is running."
+_PORTS = "Many VM hosts block ports 25, 465 and 587. Ask yours to open it, or use the resend or postmark transport."
+_NAME = "Set SMTP_HOST to the name on the certificate, as your provider gives it, and check this machine's date."
+_CREDENTIALS = "Check SMTP_USER and SMTP_PASSWORD, or API_KEY."
+_VERIFY = "Check that your provider has verified MAIL_FROM, and that SMTP_USER may send through it."
+_LOG = "Check POSTFIX_LOG, and that Shopdoor's user may read it and its rotated copy (on Debian, group adm)."
+
+
+class Reason(StrEnum):
+    """The stored name; what happened, as a clause in an owner's words; and the remedy."""
+
+    # No connection, so no attempt
+    DNS = "dns", "the mail server's name cannot be found", "Check the spelling of SMTP_HOST or API_URL."
+    REFUSED = "refused", "the connection was refused (the mail server is down, or the port is wrong or blocked)", _HOST
+    BLOCKED = "blocked", "the port does not answer, so it is probably blocked", _PORTS
+    SILENT = "silent", "the mail server says nothing, as when the port expects TLS from the start", _TLS_MODE
+    GREETING = "greeting", "the mail server turned the connection away", _HOST
+    TLS = "tls", "the port does not speak TLS from the start, or the TLS handshake failed", _TLS_MODE
+    NO_STARTTLS = "no_starttls", "the mail server does not offer STARTTLS, which Shopdoor insists on", _TLS_MODE
+    CERTIFICATE = "certificate", "the mail server's certificate is expired, untrusted or for another name", _NAME
+    # Not sent, and no mail can be until the shop's set-up changes
+    LOGIN = "login", "the login was refused: the password or key is wrong or missing", _CREDENTIALS
+    SENDER = "sender", "the shop's sender address was refused", _VERIFY
+    QUOTA = "quota", "the provider's quota is used up, or sending is barred", "Look at your plan with the provider."
+    # Not sent, perhaps for this mail alone
+    POLICY = "policy", "the mail server's rules refuse this sender, relaying or this mail", _VERIFY
+    RATE = "rate", "the provider asked us to slow down"
+    BUSY = "busy", "the mail server asked us to try later"
+    CUT = "cut", "the connection broke before the mail was handed over"
+    LATE = "late", "the sender ran out of time before the mail was handed over"
+    RECIPIENT = "recipient", "the address does not exist or cannot take mail", "Check the spelling of the address."
+    CONFLICT = "conflict", "the provider already has an earlier version of this mail"
+    # Unknown
+    TIMEOUT = "timeout", "the answer did not come in time"
+    DROPPED = "dropped", "the connection dropped before the answer"
+    GARBLED = "garbled", "the answer made no sense"
+    ERROR = "error", "the provider, or the sender itself, reported an error"
+    CRASH = "crash", "the sender stopped before it had noted the answer"
+    # No look-up
+    LOG = "log", "the Postfix log cannot be read", _LOG
+
+    def __new__(cls, name: str, *_: str) -> Self:
+        reason = str.__new__(cls, name)
+        reason._value_ = name
+        return reason
+
+    def __init__(self, _: str, what: str = "", remedy: str = _ASK_PROVIDER) -> None:
+        self.what, self.remedy = what, remedy
+
+
+STOPS_ALL_MAIL = {Reason.LOGIN, Reason.SENDER, Reason.QUOTA}
+ENDS_THE_MAIL = {Reason.RECIPIENT, Reason.CONFLICT}

@@ -1,0 +1,128 @@
+"""A run's connections to the transport. Each has a thread of its own, which never touches the database."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from shopdoor.clock import SECOND, monotonic
+from shopdoor.errors import describe
+from shopdoor.logs import log
+from shopdoor.reasons import Reason
+from shopdoor.sending.contract import Result, Session, Transport, Unavailable
+from shopdoor.sending.dispatch import Claim
+
+IDLE_TIMEOUT = 2 * SECOND
+
+
+class Connected(NamedTuple):
+    connection: "Connection"
+
+
+class ConnectFailed(NamedTuple):
+    reason: Reason
+
+
+class Submitted(NamedTuple):
+    connection: "Connection"
+    claim: Claim
+    result: Result
+
+
+Event = Connected | ConnectFailed | Submitted
+
+
+class Connection(threading.Thread):
+    session: Session
+
+    def __init__(
+        self, transport: Transport, may_finish: Callable[[Claim], bool], post: Callable[[Event], None]
+    ) -> None:
+        super().__init__(daemon=True)
+        self._transport, self._may_finish, self._post = transport, may_finish, post
+        self._claims: SimpleQueue[Claim | None] = SimpleQueue()
+        self._failed = False
+        self.used = False
+        self.idle_since = 0
+
+    def submit(self, claim: Claim) -> None:
+        self.used = True
+        self._claims.put(claim)
+
+    def close(self) -> None:
+        self._claims.put(None)
+
+    def is_usable(self) -> bool:
+        """Only while idle."""
+        return not self._failed and self.session.is_open()
+
+    def run(self) -> None:
+        try:
+            self.session = self._transport.connect()
+        except Exception as error:
+            self._post(ConnectFailed(_reason(error)))
+            return
+        with closing(self.session):
+            self._post(Connected(self))
+            while claim := self._claims.get():
+                try:
+                    result = self.session.submit(claim.mail, claim.attempt_id, partial(self._may_finish, claim))
+                except Exception as error:  # a bug proves nothing about the mail
+                    self._failed = True
+                    result = Result("unknown", _reason(error))
+                self._post(Submitted(self, claim, result))
+
+
+class Pool:
+    """Counts the connections in each state. Only the run's own thread uses it."""
+
+    def __init__(self, new_connection: Callable[[], Connection]) -> None:
+        self._new_connection = new_connection
+        self.idle: list[Connection] = []
+        self.connecting = self.in_flight = 0
+
+    def __len__(self) -> int:
+        return len(self.idle) + self.connecting + self.in_flight
+
+    def open(self, count: int) -> None:
+        for _ in range(count):
+            self._new_connection().start()
+            self.connecting += 1
+
+    def submit(self, claim: Claim) -> None:
+        self.idle.pop().submit(claim)
+        self.in_flight += 1
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, Submitted):
+            self.in_flight -= 1
+        else:
+            self.connecting -= 1
+        if not isinstance(event, ConnectFailed):
+            event.connection.idle_since = monotonic()
+            self.idle.append(event.connection)
+
+    def prune(self) -> bool:
+        """Close what is broken or has long been idle. True if the server hung up on one that had not been used."""
+        broken = [each for each in self.idle if not each.is_usable()]
+        for connection in [
+            each for each in self.idle if each in broken or monotonic() > each.idle_since + IDLE_TIMEOUT
+        ]:
+            self.idle.remove(connection)
+            connection.close()
+        return any(not connection.used for connection in broken)
+
+    def close(self) -> None:
+        for connection in self.idle:
+            connection.close()
+        for connection in self.idle:
+            connection.join(1.5)
+
+
+def _reason(error: Exception) -> Reason:
+    if isinstance(error, Unavailable):
+        return error.reason
+    log.error("transport_failed %s", describe(error))
+    return Reason.ERROR

@@ -1,0 +1,33 @@
+"""A run's hold on its lease."""
+
+from shopdoor.clock import SECOND, monotonic
+from shopdoor.home import Home
+from shopdoor.outbox import leases
+
+
+class Lease:
+    def __init__(self, home: Home) -> None:
+        self._db, self.duration = home.db, home.settings.lease_seconds * SECOND
+        self.id = self.expires_at = self._renewed_at = 0
+
+    def take(self, outstanding: int) -> bool:
+        with self._db.write() as tx:
+            self.id = leases.take(tx, self.duration, outstanding) or 0
+        self.expires_at, self._renewed_at = tx.now + self.duration, monotonic()
+        return bool(self.id)
+
+    def is_held(self) -> bool:
+        return self._db.clock() < self.expires_at
+
+    def is_due_for_renewal(self) -> bool:
+        return monotonic() >= self._renewed_at + self.duration // 3
+
+    def renew(self) -> None:
+        with self._db.write() as tx:
+            renewed = leases.renew(tx, self.id, self.duration)
+        self.expires_at, self._renewed_at = max(self.expires_at, tx.now + self.duration) if renewed else 0, monotonic()
+
+    def release(self) -> None:
+        with self._db.write() as tx:
+            leases.release(tx, self.id)
+        self.expires_at = 0

@@ -1,0 +1,65 @@
+"""What a run does besides sending: recovering dead runs, closing what has expired, deleting what is no longer kept."""
+
+from shopdoor import audit, markers
+from shopdoor.accounts import customers, limits, signins
+from shopdoor.clock import DAY, HOUR, MINUTE
+from shopdoor.database import Tx
+from shopdoor.home import Home
+from shopdoor.logs import log
+from shopdoor.outbox import attempts, intents, leases
+from shopdoor.settings import Settings
+
+BATCH = 50  # rows of each kind to a transaction, so that the forms keep answering
+UNCONFIRMED_KEPT = 7 * DAY
+
+
+def sweep(home: Home) -> bool:
+    """Apply one batch of each rule. True if more remains."""
+    with home.db.write() as tx:
+        recovered = leases.expired(tx)
+        for lease_id in recovered:
+            leases.recover(tx, lease_id)
+        expired = _expire(tx)
+    for lease_id in recovered:
+        log.warning("lease_recovered lease=%d", lease_id)
+    with home.db.write() as tx:
+        return max(expired, _purge(tx, home.settings)) >= BATCH
+
+
+def _expire(tx: Tx) -> int:
+    expired = intents.past_expiry(tx, BATCH)
+    for intent in expired:
+        intents.expire(tx, intent.id)
+        customers.remove_if_stranger(tx, intent.account_id)
+    return len(expired)
+
+
+def _purge(tx: Tx, settings: Settings) -> int:
+    attempts.purge_signup_mails(tx)
+    return max(
+        customers.forget_unconfirmed(tx, tx.now - UNCONFIRMED_KEPT, BATCH),
+        intents.purge(tx, tx.now - settings.attempt_retention_days * DAY, BATCH),
+        leases.purge(tx, tx.now - settings.attempt_retention_days * DAY, BATCH),
+        audit.purge(tx, tx.now - settings.audit_retention_days * DAY, 4 * BATCH),
+        signins.purge(tx, tx.now, BATCH),
+        limits.purge(tx, BATCH),
+    )
+
+
+def scrub(home: Home) -> None:
+    """Take what has been deleted out of the files too. Call this with no mail in flight."""
+    with home.db.read() as tx:
+        due = _is_rebuild_due(tx)
+    if due:
+        markers.rebuild(home.db)
+    home.db.empty_wal(timeout=0.2)
+
+
+def _is_rebuild_due(tx: Tx) -> bool:
+    """Forms wait for a rebuild. So it takes a quiet moment, at most twice a day, unless a day would pass without."""
+    owed_since = markers.read(tx, "rebuild_owed")
+    if owed_since is None:
+        return False
+    quiet = all(latest.at < tx.now - 5 * MINUTE for latest in audit.select(tx, "true", 1))
+    rested = abs(tx.now - (markers.read(tx, "rebuilt") or 0)) >= 12 * HOUR
+    return (quiet and rested) or abs(tx.now - owed_since) >= 23 * HOUR

@@ -1,0 +1,111 @@
+"""Evidence from a local Postfix's log.
+
+A `message-id=` line only ties a mail to a queue id: it is written before the queue file is committed.
+The proof is a later line for that queue id, from the queue manager or a delivery agent.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from shopdoor.clock import SECOND
+from shopdoor.reasons import Reason
+from shopdoor.sending.contract import Answer, Question, Unavailable
+
+# Anchored at the start of the line, since remote servers and senders get their own text into the log.
+_LINE = re.compile(
+    rb"^(\d{4}-\S+|\w{3} +\d+ [\d:.]+) \S+ postfix[\w./-]*/(\w+)\[\d+\]: ([0-9A-Za-z]+): ([^\n]*)$", re.M
+)
+_KEY = re.compile(rb"message-id=<([0-9a-f]+)@")
+_CHUNK = 1 << 20
+_SEARCHED = 64 << 20  # the lines of about 100,000 mails
+
+
+@dataclass
+class Entry:
+    """One message's passage through Postfix."""
+
+    key: str
+    queue_id: str
+    stamp: bytes
+    verdict: Literal["taken", "cancelled"] | None = None
+
+
+def look_up(log: Path, questions: Sequence[Question]) -> Iterator[Answer]:
+    try:
+        entries = _scan(_end_of(log, _SEARCHED if questions else 0), {question.key for question in questions})
+    except OSError:
+        raise Unavailable(Reason.LOG) from None
+    return (answer for each in questions if (answer := _answer(each, entries.get(each.key, []))).evidence)
+
+
+def _end_of(log: Path, size: int) -> Iterator[bytes]:
+    """The last `size` bytes of the rotated log and the log, in chunks of whole lines."""
+    if not log.is_file():
+        raise FileNotFoundError
+    files = [file for file in (log.with_name(log.name + ".1"), log) if file.is_file()]
+    skip = sum(file.stat().st_size for file in files) - size
+    for file in files:
+        with file.open("rb") as stream:
+            if skip > 0:
+                stream.seek(skip)
+                stream.readline(_CHUNK)
+            while chunk := stream.read(_CHUNK):
+                yield chunk + stream.readline(_CHUNK)
+        skip -= file.stat().st_size
+
+
+def _scan(chunks: Iterator[bytes], keys: set[str]) -> dict[str, list[Entry]]:
+    entries: dict[str, list[Entry]] = {}
+    undecided: dict[bytes, Entry] = {}
+    for chunk in chunks:
+        followed = len(undecided) > 20 or any(queue_id in chunk for queue_id in undecided)
+        if not followed and keys.isdisjoint(key.decode() for key in _KEY.findall(chunk)):
+            continue
+        for stamp, daemon, queue_id, text in _LINE.findall(chunk):
+            if text.startswith((b"message-id=", b"client=", b"uid=")):
+                undecided.pop(queue_id, None)  # short queue ids are reused
+                named = _KEY.match(text) if daemon == b"cleanup" else None
+                if named and (key := named[1].decode()) in keys:
+                    undecided[queue_id] = Entry(key, queue_id.decode(), stamp)
+                    entries.setdefault(key, []).append(undecided[queue_id])
+            elif queue_id in undecided and (verdict := _verdict(daemon, text)):
+                undecided.pop(queue_id).verdict = verdict
+    return entries
+
+
+def _verdict(daemon: bytes, text: bytes) -> Literal["taken", "cancelled"] | None:
+    if daemon == b"cleanup":
+        if text.startswith(b"removed (canceled)"):
+            return "cancelled"
+        return "taken" if text.startswith(b"removed (discarded)") else None
+    queued = daemon == b"qmgr" and text.startswith(b"from=<") and text.rstrip().endswith(b"(queue active)")
+    return "taken" if queued or (text.startswith(b"to=<") and b", status=" in text) else None
+
+
+def _answer(question: Question, entries: list[Entry]) -> Answer:
+    for entry in reversed(entries):
+        if entry.verdict == "taken":
+            return Answer(question.attempt_id, "found", entry.queue_id)
+    # A mail's attempts share its Message-ID, so only the time ties a cancellation to this one.
+    start, end = question.started_at - SECOND, question.ended_at + SECOND
+    own = [entry for entry in entries if _logged_between(entry.stamp, start, end)]
+    absent = bool(own) and entries[-1] in own and all(entry.verdict == "cancelled" for entry in own)
+    return Answer(question.attempt_id, "absent" if absent else None)
+
+
+def _logged_between(stamp: bytes, start: int, end: int) -> bool:
+    """A classic stamp has no year or zone; it is read as this machine's time."""
+    text = stamp.decode()
+    try:
+        if text[0].isdigit():
+            logged = datetime.fromisoformat(text)
+        else:
+            year = datetime.fromtimestamp(end / SECOND).year
+            logged = datetime.strptime(f"{year} {text.partition('.')[0]}", "%Y %b %d %H:%M:%S")
+    except ValueError:
+        return False
+    return start <= logged.timestamp() * SECOND <= end
