@@ -19,11 +19,20 @@ CREATE TABLE accounts (
 ) STRICT;
 -- No request updates this index, because that would make some addresses slower and reveal which exist.
 CREATE INDEX accounts_by_age ON accounts (state IN ('stranger', 'unconfirmed'), created_at);
-CREATE INDEX imported_costs ON accounts (imported_cost) WHERE imported_cost IS NOT NULL;
+CREATE INDEX imported_costs ON accounts (imported_cost) WHERE imported_cost IS NOT NULL AND state = 'active';
 CREATE INDEX verified_external_ids ON accounts (external_id) WHERE email_verified AND external_id IS NOT NULL;
 
 -- Lets a restore erase again whoever was erased after the backup.
 CREATE TABLE erasures (public_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+-- What the shop must follow, for /changes.
+CREATE TABLE changes (
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    public_id   TEXT NOT NULL,
+    external_id TEXT,
+    event       TEXT NOT NULL CHECK (event IN ('address_changed', 'disabled', 'enabled', 'erased')),
+    at          INTEGER NOT NULL
+) STRICT;
 
 -- When something last happened to the database as a whole; see markers.py.
 CREATE TABLE markers (name TEXT PRIMARY KEY, at INTEGER NOT NULL) STRICT, WITHOUT ROWID;
@@ -31,7 +40,9 @@ CREATE TABLE markers (name TEXT PRIMARY KEY, at INTEGER NOT NULL) STRICT, WITHOU
 CREATE TABLE admins (
     id            INTEGER PRIMARY KEY AUTOINCREMENT,
     email         TEXT NOT NULL UNIQUE COLLATE NOCASE,
-    password_hash TEXT NOT NULL
+    password_hash TEXT,    -- null once removed: the row stays, so that the audit trail keeps the name
+    totp_secret   BLOB,    -- sealed
+    totp_step     INTEGER  -- the last time step whose code was accepted
 ) STRICT;
 
 CREATE TABLE signins (
@@ -57,7 +68,8 @@ CREATE INDEX limits_by_expiry ON limits (expires_at);
 CREATE TABLE intents (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
     account_id INTEGER REFERENCES accounts ON DELETE SET NULL,
-    purpose    TEXT NOT NULL CHECK (purpose IN ('verify', 'reset', 'move', 'password_notice', 'move_notice')),
+    purpose    TEXT NOT NULL CHECK (purpose IN
+                   ('verify', 'reset', 'move', 'recovery', 'password_notice', 'move_notice')),
     generation INTEGER NOT NULL,
     token_hash BLOB,
     -- The link of a superseded or unreadable intent still works. 'unsent' is expired with no mail out.
@@ -72,12 +84,14 @@ CREATE TABLE intents (
     expires_at INTEGER NOT NULL,
     opened_at  INTEGER,
     closed_at  INTEGER,
+    resend_at  INTEGER,  -- the last press of "Send it again"
+    language   TEXT,     -- of the last request; null for the shop's first
     UNIQUE (account_id, purpose, generation),
     CHECK ((token_hash IS NULL) = (purpose LIKE '%notice')),
     CHECK ((state = 'active') = (closed_at IS NULL)),
     CHECK (iif(state = 'active', account_id IS NOT NULL, due_at IS NULL))
 ) STRICT;
-CREATE UNIQUE INDEX one_active_intent ON intents (account_id, purpose) WHERE state = 'active';
+CREATE UNIQUE INDEX one_active_intent ON intents (account_id, purpose) WHERE state = 'active' AND token_hash NOT NULL;
 CREATE UNIQUE INDEX one_intent_per_token ON intents (token_hash);
 CREATE INDEX queue ON intents (mailed, priority, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX intents_by_expiry ON intents (expires_at) WHERE state = 'active';
@@ -121,6 +135,7 @@ CREATE TABLE attempts (
     code        INTEGER,
     correlation TEXT,
     settled     INTEGER NOT NULL DEFAULT 0,
+    language    TEXT,
     CHECK ((outcome = 'submitting') = (ended_at IS NULL)),
     CHECK (outcome = 'unknown' OR NOT settled)
 ) STRICT;
@@ -149,6 +164,15 @@ CREATE TRIGGER resolution_settles AFTER INSERT ON resolutions
 BEGIN UPDATE attempts SET settled = 1 WHERE id = new.attempt_id; END;
 CREATE TRIGGER resolution_is_final BEFORE UPDATE ON resolutions
 BEGIN SELECT RAISE(ABORT, 'resolutions are append-only'); END;
+
+-- What the transport later said of an accepted attempt.
+CREATE TABLE deliveries (
+    attempt_id INTEGER PRIMARY KEY REFERENCES attempts ON DELETE CASCADE,
+    status     TEXT NOT NULL CHECK (status IN ('passed_on', 'deferred', 'bounced')),
+    category   TEXT,
+    code       TEXT,
+    at         INTEGER NOT NULL
+) STRICT;
 
 -- The last hour's signup mails, for the shop-wide cap.
 CREATE TABLE signup_mails (attempt_id INTEGER PRIMARY KEY, at INTEGER NOT NULL) STRICT;

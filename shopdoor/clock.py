@@ -9,6 +9,9 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
+# A clock may step back by this much. A stored time that lies further ahead was written while the clock was wrong.
+SLACK = 5 * MINUTE
+
 Clock = Callable[[], int]
 
 
@@ -19,6 +22,10 @@ def system_clock() -> int:
 def monotonic() -> int:
     """For the waits within one process, which a change of the date must not disturb."""
     return int(time.monotonic() * SECOND)
+
+
+def is_future(at: int, now: int) -> bool:
+    return at > now + SLACK
 
 
 def local(at: int, zone: tzinfo | None) -> datetime:

@@ -44,6 +44,7 @@ class Keys:
         self.label = derive("label")[:4]  # tells which secret sealed a payload
         self.payload = Sealer(derive("payload"))
         self.cookie = Sealer(derive("cookie"))
+        self.totp = Sealer(derive("totp"))
         self.link = _hasher(derive("link"), 20)
         self.signin = _hasher(derive("signin"), 20)
         self.limit = _hasher(derive("limit"), 16)

@@ -69,6 +69,10 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
     postfix_log: Annotated[str, Meta(pattern=r"^/[^\x00]+\Z", description="a full path, like /var/log/mail.log")] = ""
 
     shop_url: Page = ""
+    shop_key: Annotated[str, Meta(pattern=r"^[!-~]{16,}\Z", description="at least 16 characters, with no spaces")] = ""
+    terms_url: Page = ""
+    privacy_url: Page = ""
+    languages: Line = "en"
     support_email: Line = ""
     logo: Annotated[str, Meta(pattern=r"^\w[\w. -]*\Z", description="a file name in the home's static folder")] = ""
     accent_color: Annotated[

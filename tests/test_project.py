@@ -50,14 +50,15 @@ def test_only_the_outbox_holds_sql_on_its_tables():
 
 
 def test_every_command_setting_page_and_alert_is_documented(shop):
+    manual = "".join(page.read_text() for page in PAGES)
     reference, mail = (ROOT / "docs/reference.md").read_text(), (ROOT / "docs/mail.md").read_text()
     paths = [rule.rule for rule in shop.app.url_map.iter_rules() if "GET" in rule.methods]
     names = [
         *(f"`shopdoor {command}" for command in main.commands),
         *(f"`{setting.upper()}`" for setting in FIELDS),
-        *(f"`{path}`" for path in paths if "<" not in path and not path.startswith("/static")),
     ]
     assert [name for name in names if name not in reference] == []
+    assert [path for path in paths if not re.match("/static|.*<", path) and f"`{path}`" not in manual] == []
     alerts = [check.__name__ for check in CHECKS]
     assert alerts and [alert for alert in alerts if f"`{alert}`" not in mail] == []
 

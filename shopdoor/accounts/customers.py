@@ -1,7 +1,7 @@
 """Changes to a customer's account. The caller commits."""
 
 from shopdoor import audit, markers
-from shopdoor.accounts import signins
+from shopdoor.accounts import changes, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
 from shopdoor.database import Tx
@@ -53,6 +53,7 @@ def change_address(tx: Tx, home: Home, account: Account, new_email: str) -> None
         remove(tx, unconfirmed.id)
     tx.run("UPDATE accounts SET email = :email WHERE id = :id", id=account.id, email=new_email)
     markers.owe_rebuild(tx)
+    changes.record(tx, account.id, "address_changed")
     confirm(tx, account.id)
     intents.revoke_links(tx, account.id)
     intents.notify(tx, home, account.id, Purpose.ADDRESS_NOTICE, account.email)
@@ -66,16 +67,19 @@ def end_links_and_signins(tx: Tx, account_id: int, admin_id: int) -> None:
 def disable(tx: Tx, account_id: int, admin_id: int) -> None:
     if tx.run("UPDATE accounts SET state = 'disabled' WHERE id = :id AND state <> 'disabled'", id=account_id):
         end_access(tx, account_id)
+        changes.record(tx, account_id, "disabled")
         audit.record(tx, Event.disabled, account_id, admin_id=admin_id)
 
 
 def enable(tx: Tx, account_id: int, admin_id: int) -> None:
     if tx.run(
-        """UPDATE accounts SET state = iif(email_verified OR imported, 'active', 'unconfirmed')
+        """UPDATE accounts SET state = iif(email_verified OR imported, 'active', 'unconfirmed'),
+                               asked_at = :now  -- or an old unconfirmed account would be cleared away at once
            WHERE id = :id AND state = 'disabled'""",
         id=account_id,
     ):
         end_access(tx, account_id)
+        changes.record(tx, account_id, "enabled")
         audit.record(tx, Event.enabled, account_id, admin_id=admin_id)
 
 
@@ -107,6 +111,8 @@ def forget_unconfirmed(tx: Tx, asked_before: int, limit: int) -> int:
 
 
 def erase(tx: Tx, account: Account, admin_id: int | None = None) -> None:
+    if account.state in ("active", "disabled"):  # the shop has met no others
+        changes.record(tx, account.id, "erased")
     remove(tx, account.id)
     tx.run("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", id=account.public_id)
     audit.record(tx, Event.erased, account.id, admin_id=admin_id)

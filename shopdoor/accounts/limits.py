@@ -1,7 +1,7 @@
 """Rate limits. They live in SQLite, so they hold across workers, and their keys name nobody."""
 
 from shopdoor import audit
-from shopdoor.clock import DAY, HOUR, MINUTE, SECOND, doubling
+from shopdoor.clock import DAY, HOUR, MINUTE, SECOND, SLACK, doubling
 from shopdoor.database import Tx
 from shopdoor.home import Home
 
@@ -13,20 +13,22 @@ class TooMany(Exception):
         self.seconds = max(1, -(-wait // SECOND))
 
 
-def count_post(tx: Tx, home: Home, form: str, client: str) -> None:
-    """Raises TooMany, and so rolls the transaction back: a refusal writes nothing."""
+def count_post(tx: Tx, home: Home, form: str, client: str) -> int:
+    """Return the client's posts this hour, or raise TooMany. That rolls back, so a refusal writes nothing."""
     [(count, expires_at)] = tx.tuples(
         """INSERT INTO limits VALUES (:key, 1, :now + :window) ON CONFLICT DO UPDATE SET
-               count = iif(expires_at > :now, count + 1, 1),
-               expires_at = iif(expires_at > :now, expires_at, excluded.expires_at)
+               count = iif(expires_at - :now BETWEEN 1 AND :window + :slack, count + 1, 1),
+               expires_at = iif(expires_at - :now BETWEEN 1 AND :window + :slack, expires_at, excluded.expires_at)
            RETURNING count, expires_at""",
         key=home.keys.limit(f"post {form} {client}"),
         window=HOUR,
+        slack=SLACK,
     )
     if count > home.settings.client_limit:
         raise TooMany(expires_at - tx.now)
     if count == home.settings.client_limit:
         audit.record(tx, audit.Event.client_limited)
+    return int(count)
 
 
 def guess_key(home: Home, realm: str, address: str, *, trusted_browser: bool = False) -> bytes:
@@ -37,7 +39,7 @@ def guess_key(home: Home, realm: str, address: str, *, trusted_browser: bool = F
 def count_guess(tx: Tx, key: bytes) -> None:
     """Count before checking the password, so that parallel guesses gain nothing."""
     counted = tx.tuples("SELECT count, expires_at - :day FROM limits WHERE key = :key", key=key, day=DAY)
-    count, last_guess = next((each for each in counted if each[1] > tx.now - DAY), (0, 0))
+    count, last_guess = next((each for each in counted if tx.now - DAY < each[1] <= tx.now + SLACK), (0, 0))
     wait = last_guess + doubling(count - FREE_GUESSES + 1, 30 * SECOND, 15 * MINUTE) - tx.now
     if count >= FREE_GUESSES and wait > 0:
         raise TooMany(wait)
@@ -56,4 +58,5 @@ def forget_all_guesses(tx: Tx, home: Home, realm: str, address: str) -> None:
 
 
 def purge(tx: Tx, limit: int) -> int:
-    return tx.run("DELETE FROM limits WHERE key IN (SELECT key FROM limits WHERE expires_at <= :now LIMIT :n)", n=limit)
+    over = f"SELECT key FROM limits WHERE expires_at <= :now OR expires_at > :now + {DAY + SLACK} LIMIT :limit"
+    return tx.run(f"DELETE FROM limits WHERE key IN ({over})", limit=limit)

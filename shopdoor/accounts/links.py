@@ -61,6 +61,10 @@ def use_for_password(home: Home, token: str, password_hash: str) -> str | None:
     """Confirming an account returns a sign-in token. After a reset the customer signs in as usual."""
     with home.db.write() as tx:
         intent, account = live_link(tx, home, token)
+        if intent.purpose is Purpose.RECOVERY:
+            _change_address(tx, home, intent, account)
+            customers.set_password(tx, account.id, password_hash)
+            return signins.start(tx, home.keys, account_id=account.id)
         _use(tx, intent, Purpose.VERIFY, Purpose.RESET)
         customers.confirm(tx, account.id)
         customers.set_password(tx, account.id, password_hash)
@@ -75,11 +79,14 @@ def use_for_password(home: Home, token: str, password_hash: str) -> str | None:
 
 def use_for_address_change(home: Home, token: str) -> None:
     with home.db.write() as tx:
-        intent, account = live_link(tx, home, token)
-        # A superseded link has no payload, but it went to the same address as the active one.
-        new_email = requests.pending_address(tx, home, account.id)
-        if new_email is None or customers.is_taken(tx, new_email):
-            raise DeadLink("taken" if new_email else "ended", intent.purpose)
-        _use(tx, intent, Purpose.ADDRESS_CHANGE)
-        customers.change_address(tx, home, account, new_email)
-        audit.record(tx, Event.moved, account.id, intent_id=intent.id)
+        _change_address(tx, home, *live_link(tx, home, token))
+
+
+def _change_address(tx: Tx, home: Home, intent: Intent, account: Account) -> None:
+    # A superseded link has no payload, but it went to the same address as the active one.
+    new_email = requests.pending_address(tx, home, account.id, intent.purpose)
+    if new_email is None or customers.is_taken(tx, new_email):
+        raise DeadLink("taken" if new_email else "ended", intent.purpose)
+    _use(tx, intent, Purpose.ADDRESS_CHANGE, Purpose.RECOVERY)
+    customers.change_address(tx, home, account, new_email)
+    audit.record(tx, Event.moved, account.id, intent_id=intent.id)

@@ -46,12 +46,12 @@ def _part_to_judge(password: str) -> str:
 
 
 def imported_costs(tx: Tx) -> list[hashes.Cost]:
-    """The distinct costs of imported hashes, found with one step in the index for each."""
+    """The distinct costs of the imported hashes that may sign in, found with one step in the index for each."""
     labels = tx.column(
         """WITH RECURSIVE hop(label) AS (
                SELECT ''
                UNION ALL
-               SELECT (SELECT min(imported_cost) FROM accounts WHERE imported_cost > label)
+               SELECT (SELECT min(imported_cost) FROM accounts WHERE imported_cost > label AND state = 'active')
                FROM hop WHERE label NOT NULL)
            SELECT label FROM hop WHERE label <> ''"""
     )

@@ -5,8 +5,10 @@ from shopdoor.accounts import customers, limits
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
 from shopdoor.database import Tx
+from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.outbox import intents
+from shopdoor.outbox.intents import Request
 from shopdoor.outbox.purposes import Purpose
 
 # For each state of an account: the link that it gets, and whether that is mailed.
@@ -18,9 +20,9 @@ _LINK_FOR = {
 }
 
 
-def request_link(tx: Tx, home: Home, email: str, client: str, *, signup: bool) -> None:
+def request_link(tx: Tx, home: Home, email: str, client: str, request: Request, *, signup: bool) -> None:
     """Signup and forgot-password: the same statements, whatever exists."""
-    limits.count_post(tx, home, "signup" if signup else "forgot", client)
+    posts = limits.count_post(tx, home, "signup" if signup else "forgot", client)
     tx.run(
         "INSERT INTO accounts (email, state, created_at) VALUES (:email, 'stranger', :now) ON CONFLICT DO NOTHING",
         email=email,
@@ -34,23 +36,29 @@ def request_link(tx: Tx, home: Home, email: str, client: str, *, signup: bool) -
         email=email,
         state="unconfirmed" if signup else "stranger",
     )
-    _ask(tx, home, account, Event.signup_asked if signup else Event.reset_asked)
+    _ask(
+        tx,
+        home,
+        account,
+        request._replace(earlier_posts=posts - 1),
+        Event.signup_asked if signup else Event.reset_asked,
+    )
 
 
 def send_link(tx: Tx, home: Home, account: Account, admin_id: int) -> None:
     """An admin asks on the customer's behalf, under the same cooldown and caps."""
     tx.run("UPDATE accounts SET asked_at = :now WHERE id = :id", id=account.id)
-    _ask(tx, home, account, Event.link_sent, admin_id)
+    _ask(tx, home, account, Request(), Event.link_sent, admin_id)
 
 
-def _ask(tx: Tx, home: Home, account: Account, event: Event, admin_id: int | None = None) -> None:
+def _ask(tx: Tx, home: Home, account: Account, request: Request, event: Event, admin_id: int | None = None) -> None:
     purpose, mailed = _LINK_FOR[account.state]
-    intent_id = intents.ask(tx, home, account.id, purpose, account.email, mailed=mailed)
+    intent_id = intents.ask(tx, home, account.id, purpose, account.email, request, mailed=mailed)
     audit.record(tx, event if mailed else Event.ask_ignored, account.id, intent_id=intent_id, admin_id=admin_id)
 
 
-def pending_address(tx: Tx, home: Home, account_id: int) -> str | None:
-    payload = intents.unseal(tx, home.keys, intents.active(tx, account_id, Purpose.ADDRESS_CHANGE))
+def pending_address(tx: Tx, home: Home, account_id: int, purpose: Purpose = Purpose.ADDRESS_CHANGE) -> str | None:
+    payload = intents.unseal(tx, home.keys, intents.active(tx, account_id, purpose))
     return payload.recipient if payload else None
 
 
@@ -60,5 +68,15 @@ def request_address_change(tx: Tx, home: Home, account_id: int, new_email: str) 
         # A link that went to a mistyped address would hand over the account.
         intents.revoke_links(tx, account_id, Purpose.ADDRESS_CHANGE)
     mailed = not customers.is_taken(tx, new_email)
-    intent_id = intents.ask(tx, home, account_id, Purpose.ADDRESS_CHANGE, new_email, mailed=mailed)
+    intent_id = intents.ask(tx, home, account_id, Purpose.ADDRESS_CHANGE, new_email, Request(), mailed=mailed)
     audit.record(tx, Event.move_asked, account_id, intent_id=intent_id)
+
+
+def request_recovery(tx: Tx, home: Home, account_id: int, new_email: str, admin_id: int) -> None:
+    """For a customer who has lost their mailbox: the link moves the account and sets a password."""
+    if customers.is_taken(tx, new_email):
+        raise Problem("Another customer has that address.")
+    if (pending_address(tx, home, account_id, Purpose.RECOVERY) or "").lower() != new_email.lower():
+        intents.revoke_links(tx, account_id, Purpose.RECOVERY)
+    intent_id = intents.ask(tx, home, account_id, Purpose.RECOVERY, new_email, Request(), mailed=True)
+    audit.record(tx, Event.recovery_asked, account_id, intent_id=intent_id, admin_id=admin_id)

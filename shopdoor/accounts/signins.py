@@ -6,7 +6,7 @@ from shopdoor import audit
 from shopdoor.accounts import limits, passwords
 from shopdoor.accounts.rows import Account, Admin, Credentials
 from shopdoor.audit import Event
-from shopdoor.clock import DAY, HOUR
+from shopdoor.clock import DAY, HOUR, SLACK
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.keys import Keys, new_token
@@ -15,10 +15,12 @@ CUSTOMER_LIFETIME = 30 * DAY
 ADMIN_LIFETIME = 8 * HOUR
 
 Realm = Literal["customer", "admin"]
-_LIVE = "FROM signins WHERE token_hash = :hash AND expires_at > :now"
+# One that was made while the clock ran ahead would outlive its lifetime.
+_TOO_LONG = f"expires_at > :now + {SLACK} + iif(admin_id, {ADMIN_LIFETIME}, {CUSTOMER_LIFETIME})"
+_LIVE = f"FROM signins WHERE token_hash = :hash AND expires_at > :now AND NOT {_TOO_LONG}"
 _CREDENTIALS = {
     "customer": "SELECT id, password_hash, imported_cost FROM accounts WHERE email = :email AND state = 'active'",
-    "admin": "SELECT id, password_hash FROM admins WHERE email = :email",
+    "admin": "SELECT id, password_hash FROM admins WHERE email = :email AND password_hash NOT NULL",
 }
 
 
@@ -116,5 +118,6 @@ def end_all(tx: Tx, account_id: int) -> None:
 
 
 def purge(tx: Tx, expired_by: int, limit: int) -> int:
-    expired = "SELECT token_hash FROM signins WHERE expires_at <= :by LIMIT :limit"
-    return tx.run(f"DELETE FROM signins WHERE token_hash IN ({expired})", by=expired_by, limit=limit)
+    over = f"""SELECT token_hash FROM signins WHERE expires_at <= :by OR expires_at > :now + {CUSTOMER_LIFETIME + SLACK}
+               UNION ALL SELECT token_hash FROM signins WHERE account_id IS NULL AND {_TOO_LONG} LIMIT :limit"""
+    return tx.run(f"DELETE FROM signins WHERE token_hash IN ({over})", by=expired_by, limit=limit)

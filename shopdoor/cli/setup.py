@@ -2,26 +2,23 @@
 
 import os
 import sys
-from contextlib import closing
 from functools import partial
 
 import click
 
-from shopdoor.accounts import admins
 from shopdoor.addresses import clean_address
 from shopdoor.cli.common import (
     Command,
     at_terminal,
     bind_option,
     confirm,
-    home_option,
     home_path,
     shop_option,
     yes_option,
 )
 from shopdoor.data.backups import replace_key
 from shopdoor.errors import Problem
-from shopdoor.home import SETTINGS, open_home
+from shopdoor.home import SETTINGS
 from shopdoor.install.doctor import examine
 from shopdoor.install.setup import check_empty, create_home
 from shopdoor.settings_file import FIELDS, convert, from_environment
@@ -93,41 +90,6 @@ def doctor(send_to: str | None) -> None:
     sys.exit(not healthy)
 
 
-@click.group()
-@home_option
-def admin() -> None:
-    """Add or remove the people who may open the admin pages."""
-
-
-@admin.command("add", cls=Command)
-@click.argument("email")
-@click.option("--password-stdin", is_flag=True, help="Read the password from the first line of standard input.")
-def add_admin(email: str, password_stdin: bool) -> None:
-    """Add an admin, or set a new password for one."""
-    email = clean_address(email)
-    with closing(open_home(home_path())) as home:
-        if password_stdin:
-            password = sys.stdin.buffer.readline(4096).decode(errors="replace").rstrip("\r\n")
-        elif at_terminal():
-            password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
-        else:
-            raise Problem("There is no terminal to ask for a password at. Use --password-stdin.")
-        admins.save_admin(home, email, password)
-    click.echo(f"Saved. Sign in at {home.settings.base_url}/admin/")
-
-
-@admin.command("remove", cls=Command)
-@click.argument("email")
-@yes_option
-def remove_admin(email: str, yes: bool) -> None:
-    """Remove an admin, and end their sign-ins."""
-    with closing(open_home(home_path())) as home:
-        confirm(yes, "This removes the admin.")
-        with home.db.write() as tx:
-            admins.remove_admin(tx, clean_address(email))
-    click.echo("Removed.")
-
-
 @click.command("new-key", cls=Command)
 @yes_option
 def new_key(yes: bool) -> None:
@@ -137,4 +99,4 @@ def new_key(yes: bool) -> None:
     click.echo("The home has a new key.")
 
 
-COMMANDS = [init, doctor, admin, new_key]
+COMMANDS = [init, doctor, new_key]

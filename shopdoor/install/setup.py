@@ -41,7 +41,7 @@ def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: st
     write_key(home)
     (home / IN_USE).touch(0o600)
     create_database(home / DATABASE)
-    write_private(home / SETTINGS, _render("settings.env.txt", line=line))
+    write_private(home / SETTINGS, render("settings.env.txt", line=line))
     write_deploy_files(home, settings, bind, shop)
 
 
@@ -64,10 +64,10 @@ def write_deploy_files(home: Path, settings: Settings, bind: str, shop: str) -> 
     }
     (home / "deploy").mkdir(0o700, exist_ok=True)
     for name in DEPLOY_FILES:
-        (home / "deploy" / name).write_text(_render(name, **values), encoding="utf-8")
+        (home / "deploy" / name).write_text(render(name, **values), encoding="utf-8")
 
 
-def _render(name: str, **values: object) -> str:
+def render(name: str, **values: object) -> str:
     templates = Environment(
         loader=FileSystemLoader(ASSETS / "templates" / "setup"),
         undefined=StrictUndefined,

@@ -13,7 +13,7 @@ from shopdoor.outbox.history import History, load_history
 from shopdoor.outbox.purposes import Purpose
 from shopdoor.outbox.rows import Attempt, Intent
 from shopdoor.reasons import ENDS_THE_MAIL
-from shopdoor.sending.plan import Action, asked_again, expected_step
+from shopdoor.sending.plan import Action, expected_step, requested_at
 from shopdoor.settings import Settings
 
 _MAILS_TOLD = 3
@@ -128,7 +128,7 @@ def _what_was_asked(tx: Tx, history: History, status: Status, times: Times) -> s
         return ""
     often = "twice" if requests == 2 else f"{requests} times"
     asked = f"The link was asked for {often}, last at {times(intent.asked_at)}"
-    if not asked_again(history, status.rules):
+    if not requested_at(history, status.rules):
         return f"{asked}; requests that come close together share one mail."
     return f"{asked}." if intent.state == "active" else f"{asked}, but it ended before another mail could go."
 

@@ -6,18 +6,29 @@ from shopdoor.outbox import queue, resolutions
 from shopdoor.outbox.rows import SELECT_ATTEMPTS, Attempt, Outcome
 
 
-def begin(tx: Tx, intent_id: int, mail: int, lease_id: int, at: int, *, replay: bool, fingerprint: bytes | None) -> int:
+def begin(
+    tx: Tx,
+    intent_id: int,
+    mail: int,
+    lease_id: int,
+    at: int,
+    language: str | None,
+    *,
+    replay: bool,
+    fingerprint: bytes | None,
+) -> int:
     """Commit this before anything goes to the transport."""
     queue.schedule(tx, intent_id, None)
     return tx.execute(
-        """INSERT INTO attempts (intent_id, mail, lease_id, replay, fingerprint, started_at)
-           VALUES (:intent, :mail, :lease, :replay, :fingerprint, :at)""",
+        """INSERT INTO attempts (intent_id, mail, lease_id, replay, fingerprint, started_at, language)
+           VALUES (:intent, :mail, :lease, :replay, :fingerprint, :at, :language)""",
         intent=intent_id,
         mail=mail,
         lease=lease_id,
         replay=replay,
         fingerprint=fingerprint,
         at=at,
+        language=language,
     ).lastrowid
 
 

@@ -6,10 +6,11 @@ from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.keys import Keys, new_token
 from shopdoor.outbox import queue, resolutions
-from shopdoor.outbox.purposes import Purpose
+from shopdoor.outbox.purposes import SIGNUP, Purpose
 from shopdoor.outbox.rows import LINK_STATES, Intent
 
 _LINK_WORKS = f"state IN {LINK_STATES} AND expires_at > :now"
+_ACTIVE = "SELECT * FROM intents WHERE account_id = :account AND purpose = :purpose AND state = 'active'"
 # For a query on accounts.
 HAS_WORKING_LINK = f"EXISTS (SELECT 1 FROM intents WHERE account_id = accounts.id AND {_LINK_WORKS})"
 
@@ -17,6 +18,16 @@ HAS_WORKING_LINK = f"EXISTS (SELECT 1 FROM intents WHERE account_id = accounts.i
 class Payload(NamedTuple):
     recipient: str
     token: str
+    return_to: str = ""
+
+
+class Request(NamedTuple):
+    """What a request brings besides the address."""
+
+    language: str | None = None
+    return_to: str = ""  # the shop's page to go back to; the first request for a link decides it
+    resend: bool = False  # a press of "Send it again", which is never taken for a double click
+    earlier_posts: int = 0  # by this client in this hour; signups from a busy client go last
 
 
 def by_id(tx: Tx, intent_id: int) -> Intent:
@@ -27,15 +38,16 @@ def by_token(tx: Tx, keys: Keys, token: str) -> Intent | None:
     return tx.row(Intent, "SELECT * FROM intents WHERE token_hash = :hash AND mailed", hash=keys.link(token))
 
 
-def of_account(tx: Tx, account_id: int, limit: int = -1) -> list[Intent]:
-    """Those that are mailed, the latest request first."""
-    select = "SELECT * FROM intents WHERE account_id = :id AND mailed ORDER BY asked_at DESC, id DESC LIMIT :limit"
-    return tx.rows(Intent, select, id=account_id, limit=limit)
+def of_account(tx: Tx, account_id: int, limit: int = -1, *, mailed_only: bool = True) -> list[Intent]:
+    """The latest request first."""
+    select = (
+        "SELECT * FROM intents WHERE account_id = :id AND mailed >= :mailed ORDER BY asked_at DESC, id DESC LIMIT :n"
+    )
+    return tx.rows(Intent, select, id=account_id, mailed=mailed_only, n=limit)
 
 
 def active(tx: Tx, account_id: int, purpose: Purpose) -> Intent | None:
-    select = "SELECT * FROM intents WHERE account_id = :account AND purpose = :purpose AND state = 'active'"
-    return tx.row(Intent, select, account=account_id, purpose=purpose)
+    return tx.row(Intent, _ACTIVE, account=account_id, purpose=purpose)
 
 
 def _binding(account_id: int | None, purpose: Purpose, token_hash: bytes | None) -> bytes:
@@ -49,41 +61,47 @@ def unseal(tx: Tx, keys: Keys, intent: Intent | None) -> Payload | None:
     sealed = tx.value("SELECT sealed FROM payloads WHERE intent_id = :id", id=intent.id) or b""
     binding = _binding(intent.account_id, intent.purpose, intent.token_hash)
     text = keys.payload.unseal(sealed[len(keys.label) :], binding)
-    return None if text is None else Payload(*text.split(" "))
+    return None if text is None else Payload(*text.split(" ", 2))
 
 
-def _upsert(tx: Tx, home: Home, account_id: int, purpose: Purpose, recipient: str, mailed: bool) -> int:
+def _upsert(
+    tx: Tx, home: Home, account_id: int, purpose: Purpose, recipient: str, request: Request, mailed: bool
+) -> int:
     keys, token = home.keys, new_token() if purpose.has_link else ""
     token_hash = keys.link(token) if token else None
     intent_id: int = tx.value(
-        """INSERT INTO intents
-               (account_id, purpose, generation, token_hash, mailed, priority, due_at, created_at, asked_at, expires_at)
-           SELECT :account, :purpose, coalesce(max(generation), 0) + 1, :hash, :mailed, :priority,
+        """INSERT INTO intents (account_id, purpose, generation, token_hash, mailed, priority, language,
+                                due_at, created_at, asked_at, expires_at)
+           SELECT :account, :purpose, coalesce(max(generation), 0) + 1, :hash, :mailed, :priority, :language,
                   :now, :now, :now, :now + :lifetime
            FROM intents WHERE account_id = :account AND purpose = :purpose
-           ON CONFLICT (account_id, purpose) WHERE state = 'active' DO UPDATE SET
+           ON CONFLICT (account_id, purpose) WHERE state = 'active' AND token_hash NOT NULL DO UPDATE SET
                asked_at = max(asked_at, :now),
+               resend_at = iif(:resend, max(asked_at, :now), resend_at),
                due_at = iif(mailed >= :mailed AND due_at < :now, due_at, :now),
                mailed = max(mailed, :mailed),
                priority = min(priority, :priority),
+               language = coalesce(:language, language),
                token_hash = token_hash  -- rewrites its index, so that a repeat takes as long as a first request
            RETURNING id""",
         account=account_id,
         purpose=purpose,
         hash=token_hash,
         mailed=mailed,
-        priority=purpose.priority,
+        priority=purpose.priority + (request.earlier_posts if purpose.priority == SIGNUP else 0),
+        language=request.language,
+        resend=request.resend,
         lifetime=purpose.lifetime(home.settings),
     )
-    tx.run(
-        "INSERT INTO payloads VALUES (:intent, :sealed) ON CONFLICT DO NOTHING",
-        intent=intent_id,
-        sealed=keys.label + keys.payload.seal(f"{recipient} {token}", _binding(account_id, purpose, token_hash)),
-    )
+    text = f"{recipient} {token} {request.return_to}"
+    sealed = keys.label + keys.payload.seal(text, _binding(account_id, purpose, token_hash))
+    tx.run("INSERT INTO payloads VALUES (:intent, :sealed) ON CONFLICT DO NOTHING", intent=intent_id, sealed=sealed)
     return intent_id
 
 
-def ask(tx: Tx, home: Home, account_id: int, purpose: Purpose, recipient: str, *, mailed: bool) -> int:
+def ask(
+    tx: Tx, home: Home, account_id: int, purpose: Purpose, recipient: str, request: Request, *, mailed: bool
+) -> int:
     """Ask for a link. An active intent keeps its link, unless that is in the last tenth of its life or unreadable."""
     stale = tx.row(
         Intent,
@@ -96,13 +114,15 @@ def ask(tx: Tx, home: Home, account_id: int, purpose: Purpose, recipient: str, *
     )
     if stale:
         (expire if stale.expires_at <= tx.now else supersede)(tx, stale.id)
-    return _upsert(tx, home, account_id, purpose, recipient, mailed)
+    return _upsert(tx, home, account_id, purpose, recipient, request, mailed)
 
 
-def notify(tx: Tx, home: Home, account_id: int, purpose: Purpose, recipient: str) -> None:
-    if older := active(tx, account_id, purpose):
-        supersede(tx, older.id)
-    _upsert(tx, home, account_id, purpose, recipient, mailed=True)
+def notify(tx: Tx, home: Home, account_id: int, purpose: Purpose, recipient: str, language: str | None = None) -> None:
+    """A notice supersedes an older one only if that is to the same address."""
+    for older in tx.rows(Intent, _ACTIVE, account=account_id, purpose=purpose):
+        if (payload := unseal(tx, home.keys, older)) and payload.recipient.lower() == recipient.lower():
+            supersede(tx, older.id)
+    _upsert(tx, home, account_id, purpose, recipient, Request(language), mailed=True)
 
 
 def note_opened(tx: Tx, intent_id: int) -> None:

@@ -26,6 +26,7 @@ class Purpose(StrEnum):
     VERIFY = "verify", "Signup confirmation", SIGNUP, "verify_lifetime", (HOURLY, DAILY)
     RESET = "reset", "Password reset", URGENT, "reset_lifetime", (HOURLY,)
     ADDRESS_CHANGE = "move", "New address confirmation", URGENT, "verify_lifetime", (HOURLY,)
+    RECOVERY = "recovery", "Move to a new address by an admin", URGENT, "verify_lifetime", (HOURLY,)
     PASSWORD_NOTICE = "password_notice", "Notice of a changed password", NORMAL, None, ()
     ADDRESS_NOTICE = "move_notice", "Notice of a changed address", NORMAL, None, ()
 

@@ -6,6 +6,7 @@ from shopdoor.outbox.rows import Intent
 
 _UNSETTLED = "SELECT intent_id FROM attempts WHERE outcome = 'unknown' AND settled = 0"
 _UNCAPPED = f"mailed = 1 AND priority IN ({URGENT}, {NORMAL})"
+_CAPPED = f"mailed = 1 AND priority >= {SIGNUP}"
 
 
 def schedule(tx: Tx, intent_id: int, due_at: int | None, *, behind_signup_cap: bool = False) -> None:
@@ -27,14 +28,11 @@ def wake(tx: Tx, intent_id: int) -> None:
 
 def due(tx: Tx, limit: int, *, with_signups: bool, by: int | None = None) -> list[Intent]:
     """In the order of sending."""
-    return tx.rows(
-        Intent,
-        """SELECT * FROM intents WHERE mailed = 1 AND priority IN (0, 1, :last) AND due_at <= :by
-           ORDER BY priority, due_at LIMIT :limit""",
-        last=SIGNUP if with_signups else NORMAL,
-        by=by or tx.now,
-        limit=limit,
-    )
+    select = "SELECT * FROM intents WHERE {} AND due_at <= :by ORDER BY priority, due_at LIMIT :limit"
+    found = tx.rows(Intent, select.format(_UNCAPPED), by=by or tx.now, limit=limit)
+    if with_signups and len(found) < limit:
+        found += tx.rows(Intent, select.format(_CAPPED), by=by or tx.now, limit=limit - len(found))
+    return found
 
 
 def postponed(tx: Tx) -> list[Intent]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from shopdoor.clock import is_future
 from shopdoor.outbox.purposes import Purpose
 from shopdoor.reasons import Reason
 
@@ -28,9 +29,11 @@ class Intent(Struct, frozen=True):
     expires_at: int
     opened_at: int | None
     closed_at: int | None
+    resend_at: int | None
+    language: str | None
 
     def link_works(self, now: int) -> bool:
-        return self.state in LINK_STATES and self.expires_at > now
+        return self.state in LINK_STATES and self.expires_at > now and not is_future(self.created_at, now)
 
     def mail_key(self, mail: int) -> str:
         """The idempotency key and Message-ID of a mail. It is derived, so all the mail's attempts have the same."""
@@ -52,6 +55,7 @@ class Attempt(Struct, frozen=True):
     reason: Reason | None
     code: int | None
     correlation: str | None  # the transport's id for it, from the acknowledgement or from later evidence
+    language: str | None
     resolution_kinds: str
     resubmitted_by_admin: bool
 
@@ -65,7 +69,7 @@ class Attempt(Struct, frozen=True):
 
 
 SELECT_ATTEMPTS = """
-    SELECT attempts.id, intent_id, mail, lease_id, replay, fingerprint, started_at, outcome, reason, code,
+    SELECT attempts.id, intent_id, mail, lease_id, replay, fingerprint, started_at, outcome, reason, code, language,
            coalesce(ended_at, started_at) AS ended_at,
            coalesce(correlation, (SELECT max(correlation) FROM resolutions WHERE attempt_id = attempts.id))
                AS correlation,

@@ -19,7 +19,16 @@ class Composer:
         )
         self._templates.globals["shop"] = settings.shop
 
-    def compose(self, kind: str, key: str, date: int, recipient: str, token: str = "", expires_at: int = 0) -> Mail:
+    def compose(
+        self,
+        kind: str,
+        key: str,
+        date: int,
+        recipient: str,
+        token: str = "",
+        expires_at: int = 0,
+        language: str | None = None,
+    ) -> Mail:
         """The text template sets the subject and button; the HTML part is laid out from the text."""
         settings = self._settings
         link = f"{settings.base_url}/link?t={token}" if token else ""

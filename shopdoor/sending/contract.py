@@ -9,6 +9,13 @@ from shopdoor.reasons import Reason
 from shopdoor.settings import Settings
 
 
+class Logo(NamedTuple):
+    """An image that travels inside the mail, where the HTML part shows it as `cid:logo`."""
+
+    content: bytes
+    subtype: str  # png, jpeg or gif
+
+
 class Mail(NamedTuple):
     key: str  # the idempotency key, and the left part of the Message-ID
     date: datetime
@@ -19,6 +26,7 @@ class Mail(NamedTuple):
     subject: str
     text: str
     html: str
+    logo: Logo | None = None
 
     @property
     def message_id(self) -> str:

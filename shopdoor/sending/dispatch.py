@@ -123,8 +123,11 @@ class Dispatcher:
             log.warning("payload_unreadable intent=%d", intent.id)
             return None
         date = earlier[0].started_at if earlier else _start_time(tx, intent)
+        key, language = intent.mail_key(step.mail), _language(history, step)
         try:
-            return self._composer.compose(intent.purpose, intent.mail_key(step.mail), date, *payload, intent.expires_at)
+            return self._composer.compose(
+                intent.purpose, key, date, payload.recipient, payload.token, intent.expires_at, language
+            )
         except Exception as error:  # an owner's template can raise anything
             raise _TemplateFailed(describe(error)) from None
 
@@ -145,7 +148,14 @@ class Dispatcher:
             resolutions.mark_resubmitted(tx, intent.id)
         at, fingerprint = _start_time(tx, intent), self._fingerprint(mail)
         attempt_id = attempts.begin(
-            tx, intent.id, step.mail, self._lease.id, at, replay=replay, fingerprint=fingerprint
+            tx,
+            intent.id,
+            step.mail,
+            self._lease.id,
+            at,
+            _language(history, step),
+            replay=replay,
+            fingerprint=fingerprint,
         )
         if step.signup:
             attempts.count_signup_mail(tx, attempt_id)
@@ -175,6 +185,11 @@ class Dispatcher:
             result.reason is Reason.POLICY and not attempts.overtaken(tx, intent_id)
         ):
             faults.report(tx, "submit", result.reason)
+
+
+def _language(history: History, step: Step) -> str | None:
+    """A retry keeps the language of the mail's first try, whatever has been asked for since."""
+    return next((each.language for each in history.attempts_of(step.mail)), history.intent.language)
 
 
 def _start_time(tx: Tx, intent: Intent) -> int:

@@ -1,7 +1,7 @@
 """What a run does besides sending: recovering dead runs, closing what has expired, deleting what is no longer kept."""
 
 from shopdoor import audit, markers
-from shopdoor.accounts import customers, limits, signins
+from shopdoor.accounts import changes, customers, limits, signins
 from shopdoor.clock import DAY, HOUR, MINUTE
 from shopdoor.database import Tx
 from shopdoor.home import Home
@@ -41,6 +41,7 @@ def _purge(tx: Tx, settings: Settings) -> int:
         intents.purge(tx, tx.now - settings.attempt_retention_days * DAY, BATCH),
         leases.purge(tx, tx.now - settings.attempt_retention_days * DAY, BATCH),
         audit.purge(tx, tx.now - settings.audit_retention_days * DAY, 4 * BATCH),
+        changes.purge(tx, tx.now - settings.audit_retention_days * DAY, BATCH),
         signins.purge(tx, tx.now, BATCH),
         limits.purge(tx, BATCH),
     )

@@ -69,8 +69,8 @@ def next_step(history: History, rules: Rules, now: int) -> Step:
         if all(attempt.outcome == "not_sent" for attempt in tries):
             return _under_caps(history, Action.RETRY, at, last.mail)
         return Step(Action.RETRY, at, last.mail)
-    if asked_again(history, rules):
-        return _under_caps(history, Action.NEW_MAIL, now, last.mail + 1)
+    if at := requested_at(history, rules):
+        return _under_caps(history, Action.NEW_MAIL, max(at, now), last.mail + 1)
     return Step(Action.NOTHING)
 
 
@@ -90,10 +90,15 @@ def expected_step(history: History, rules: Rules, now: int) -> Step:
     return step
 
 
-def asked_again(history: History, rules: Rules) -> bool:
-    """A request before the last submission, or within the cooldown after it, is a double click."""
-    served_at = max(attempt.started_at for attempt in history.attempts if not attempt.replay)
-    return bool(history.intent.asked_at > served_at + rules.cooldown)
+def requested_at(history: History, rules: Rules) -> int | None:
+    """From when a request since the last submission may have its mail. None if there is none to serve.
+
+    A request within the cooldown is a double click. A press of "Send it again" is not: it waits the cooldown out,
+    unless the link is opened meanwhile.
+    """
+    intent, served_at = history.intent, max(each.started_at for each in history.attempts if not each.replay)
+    pressed = (intent.resend_at or 0) > max(served_at, intent.opened_at or 0)
+    return served_at + rules.cooldown if pressed or intent.asked_at > served_at + rules.cooldown else None
 
 
 def _after_unknown(history: History, tries: list[Attempt], rules: Rules, now: int) -> Step:
@@ -109,10 +114,10 @@ def _after_unknown(history: History, tries: list[Attempt], rules: Rules, now: in
     fallback = (
         Step(Action.RESUBMIT, waited, mail, lookup_since=waited) if rules.resubmit and not spent else Step(Action.HOLD)
     )
-    if not asked_again(history, rules):
+    if not (requested := requested_at(history, rules)):
         return fallback
     # One new mail serves both the request and the resubmission, unless a cap would hold it back.
-    fresh = _under_caps(history, Action.NEW_MAIL, max(waited, now), mail + 1)._replace(lookup_since=waited)
+    fresh = _under_caps(history, Action.NEW_MAIL, max(waited, requested, now), mail + 1)._replace(lookup_since=waited)
     held_back = fresh.limited or (rules.signups_capped and fresh.signup)
     return fallback if held_back and fallback.action is Action.RESUBMIT else fresh
 

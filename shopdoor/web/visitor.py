@@ -9,6 +9,7 @@ from werkzeug import Response
 from shopdoor.accounts import links, passwords, requests, signins
 from shopdoor.clock import SECOND
 from shopdoor.errors import Problem
+from shopdoor.outbox.intents import Request
 from shopdoor.outbox.purposes import Purpose
 from shopdoor.web import context, cookies
 from shopdoor.web.context import home
@@ -27,7 +28,7 @@ def ask_for_link() -> ResponseReturnValue:
     if not form.validate_on_submit():
         return render_template(f"{page}.html", form=form)
     with home().db.write() as tx:
-        requests.request_link(tx, home(), form.email.address, context.client(), signup=page == "signup")
+        requests.request_link(tx, home(), form.email.address, context.client(), Request(), signup=page == "signup")
     context.remember_asked(page, form.email.text.strip())
     return redirect(url_for(".check_mail"))
 

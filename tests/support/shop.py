@@ -20,6 +20,7 @@ from shopdoor.install.setup import create_home
 from shopdoor.monitoring import alerts
 from shopdoor.monitoring.status import current_status
 from shopdoor.outbox import counts
+from shopdoor.outbox.intents import Request
 from shopdoor.sending.run import Run
 from shopdoor.web import create_app
 
@@ -165,7 +166,7 @@ class Shop:
 
     def ask(self, email, signup=True):
         with self.home.db.write() as tx:
-            requests.request_link(tx, self.home, email, f"client {email} {self.now()}", signup=signup)
+            requests.request_link(tx, self.home, email, f"client {email} {self.now()}", Request(), signup=signup)
 
     def customer(self, email):
         """Sign up and confirm; return the signed-in visitor."""
