@@ -20,10 +20,13 @@ CREATE TABLE accounts (
 -- No request updates this index, because that would make some addresses slower and reveal which exist.
 CREATE INDEX accounts_by_age ON accounts (state IN ('stranger', 'unconfirmed'), created_at);
 CREATE INDEX imported_costs ON accounts (imported_cost) WHERE imported_cost IS NOT NULL AND state = 'active';
-CREATE INDEX verified_external_ids ON accounts (external_id) WHERE email_verified AND external_id IS NOT NULL;
+CREATE INDEX external_ids ON accounts (external_id) WHERE external_id IS NOT NULL;
 
 -- Lets a restore erase again whoever was erased after the backup.
 CREATE TABLE erasures (public_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+-- Keyed hashes of the addresses that customers have left, so that importing an old file brings nobody back.
+CREATE TABLE former_addresses (fingerprint BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 
 -- What the shop must follow, for /changes.
 CREATE TABLE changes (

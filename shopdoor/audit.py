@@ -37,7 +37,7 @@ class Event(Enum):
     link_sent = "Admin asked for a link"
     recovery_asked = "Admin started a move to a new address"
     access_ended = "Admin ended links and sign-ins"
-    disabled = "Admin disabled the account"
+    disabled = "Account disabled"
     enabled = "Admin enabled the account"
     resubmitted = "Admin chose to send the same link again"
     dismissed = "Admin dismissed an unknown attempt"

@@ -1,11 +1,10 @@
 """SQLite: connections, transactions and the schema's version."""
 
-import fcntl
 import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +15,8 @@ from sqlalchemy.exc import DBAPIError
 from shopdoor.assets import SCHEMA
 from shopdoor.clock import Clock
 from shopdoor.errors import Problem
+from shopdoor.locks import lock_in_turn
+from shopdoor.locks import try_lock as try_lock
 from shopdoor.logs import log
 
 SCHEMA_VERSION = 2
@@ -31,8 +32,8 @@ class DatabaseProblem(Problem):
 class Tx:
     """One transaction. Every statement may use `:now`, the time at which it began."""
 
-    def __init__(self, connection: sqlalchemy.Connection, now: int) -> None:
-        self._connection, self.now = connection, now
+    def __init__(self, db: "Database", connection: sqlalchemy.Connection) -> None:
+        self.db, self._connection, self.now = db, connection, db.clock()
         self.log_lines: list[str] = []  # logged only if the transaction commits
 
     def execute(self, sql: str, /, **values: object) -> sqlalchemy.CursorResult[Any]:
@@ -83,9 +84,11 @@ def create_database(path: Path) -> None:
         connection.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {SCHEMA.read_text()} COMMIT;")
 
 
-def _begin(connection: sqlalchemy.Connection) -> None:
-    """Python's sqlite3 would not begin until the first change, too late for a snapshot or for the write lock."""
-    connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
+def _inode(path: Path | str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return None
 
 
 @contextmanager
@@ -94,27 +97,31 @@ def _errors_as_problems() -> Iterator[None]:
         yield
     except (DBAPIError, sqlite3.Error) as error:
         raise DatabaseProblem(f"The database cannot be used: {getattr(error, 'orig', error)}.") from error
+    except TimeoutError:
+        raise DatabaseProblem("The database cannot be used: database is locked.") from None
+    except FileNotFoundError as error:
+        raise DatabaseProblem(f"The database cannot be used: {error.filename} is gone.") from None
 
 
 class Database:
     def __init__(self, path: Path, clock: Clock) -> None:
-        self.path, self.clock = path, clock
+        self.path, self.clock, self._inode = path, clock, _inode(path)
         self._engine = sqlalchemy.create_engine(
             "sqlite://", creator=lambda: connect(path), poolclass=sqlalchemy.QueuePool, hide_parameters=True
         )
-        sqlalchemy.event.listen(self._engine, "begin", _begin)
+        sqlalchemy.event.listen(self._engine, "begin", self._begin)
         self._writer = self._engine.execution_options(begin="BEGIN IMMEDIATE")
 
     @contextmanager
     def read(self) -> Iterator[Tx]:
         with _errors_as_problems(), self._engine.begin() as connection:
-            yield Tx(connection, self.clock())
+            yield Tx(self, connection)
 
     @contextmanager
     def write(self) -> Iterator[Tx]:
         """Commit on leaving, or roll back on an exception. Do nothing slow inside."""
         with _errors_as_problems(), self._write_lock(), self._writer.begin() as connection:
-            tx = Tx(connection, self.clock())
+            tx = Tx(self, connection)
             yield tx
         for line in tx.log_lines:
             log.info(line)
@@ -125,20 +132,18 @@ class Database:
         with _errors_as_problems(), self._write_lock(), closing(connect(self.path)) as connection:
             yield connection
 
-    @contextmanager
-    def _write_lock(self) -> Iterator[None]:
-        """Writers queue here, since SQLite's own busy handler sleeps for up to 100 ms at a time."""
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            began = time.monotonic()
-            while not try_lock(folder, fcntl.LOCK_EX):
-                waited = time.monotonic() - began
-                if waited > LOCK_TIMEOUT:
-                    raise DatabaseProblem("The database cannot be used: database is locked.")
-                time.sleep(waited / 100)
-            yield
-        finally:
-            os.close(folder)
+    def _write_lock(self) -> AbstractContextManager[None]:
+        """Writers queue here, since SQLite's own busy handler is unfair and sleeps for up to 100 ms at a time."""
+        return lock_in_turn(self.path.parent, LOCK_TIMEOUT)
+
+    def _begin(self, connection: sqlalchemy.Connection) -> None:
+        # An open connection goes on working with files that have been deleted, and all that it writes is lost.
+        file, wal = _inode(self.path), _inode(f"{self.path}-wal")
+        connection.info["wal"] = connection.info.get("wal") or wal
+        if (file, wal) != (self._inode, connection.info["wal"]):
+            raise DatabaseProblem(f"{self.path} was deleted or replaced while in use. Restart Shopdoor.")
+        # Python's sqlite3 would not begin until the first change, too late for a snapshot or for the write lock.
+        connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
 
     def version(self) -> int:
         with self.read() as tx:
@@ -178,11 +183,3 @@ class Database:
     def close(self) -> None:
         """Drop the open connections. The next transaction opens another."""
         self._engine.dispose()
-
-
-def try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -9,7 +9,9 @@ _HOST = "Check SMTP_HOST and SMTP_PORT, and that the mail server is running."
 _PORTS = "Many VM hosts block ports 25, 465 and 587. Ask yours to open it, or use the resend or postmark transport."
 _NAME = "Set SMTP_HOST to the name on the certificate, as your provider gives it, and check this machine's date."
 _CREDENTIALS = "Check SMTP_USER and SMTP_PASSWORD, or API_KEY."
+_MECHANISM = "Check SMTP_SECURITY, since many offer it only once encrypted, and that your provider allows it."
 _VERIFY = "Check that your provider has verified MAIL_FROM, and that SMTP_USER may send through it."
+_ACCOUNT = "Ask your provider whether the account is suspended or over its quota, and whether MAIL_FROM is verified."
 _LOG = "Check POSTFIX_LOG, and that Shopdoor's user may read it and its rotated copy (on Debian, group adm)."
 
 
@@ -25,13 +27,17 @@ class Reason(StrEnum):
     TLS = "tls", "the port does not speak TLS from the start, or the TLS handshake failed", _TLS_MODE
     NO_STARTTLS = "no_starttls", "the mail server does not offer STARTTLS, which Shopdoor insists on", _TLS_MODE
     CERTIFICATE = "certificate", "the mail server's certificate is expired, untrusted or for another name", _NAME
+    LOGIN_BUSY = "login_busy", "the mail server cannot check logins just now, so the password may well be right"
+    NO_MECHANISM = "no_mechanism", "the mail server offers no login by password (PLAIN or LOGIN)", _MECHANISM
     # Not sent, and no mail can be until the shop's set-up changes
     LOGIN = "login", "the login was refused: the password or key is wrong or missing", _CREDENTIALS
     SENDER = "sender", "the shop's sender address was refused", _VERIFY
     QUOTA = "quota", "the provider's quota is used up, or sending is barred", "Look at your plan with the provider."
+    MAINTENANCE = "maintenance", "the provider is down for maintenance"
     # Not sent, perhaps for this mail alone
-    POLICY = "policy", "the mail server's rules refuse this sender, relaying or this mail", _VERIFY
-    RATE = "rate", "the provider asked us to slow down"
+    POLICY = "policy", "the mail server refused it, and the cause may be the shop's account there", _ACCOUNT
+    BARRED = "barred", "the mail server refuses this mail, though it takes others"
+    RATE = "rate", "the provider asked us to slow down", "If it lasts, ask your provider for a higher rate or quota."
     BUSY = "busy", "the mail server asked us to try later"
     CUT = "cut", "the connection broke before the mail was handed over"
     LATE = "late", "the sender ran out of time before the mail was handed over"
@@ -55,5 +61,5 @@ class Reason(StrEnum):
         self.what, self.remedy = what, remedy
 
 
-STOPS_ALL_MAIL = {Reason.LOGIN, Reason.SENDER, Reason.QUOTA}
+STOPS_ALL_MAIL = {Reason.LOGIN, Reason.SENDER, Reason.QUOTA, Reason.MAINTENANCE}
 ENDS_THE_MAIL = {Reason.RECIPIENT, Reason.CONFLICT}

@@ -157,7 +157,9 @@ def test_a_long_retry_after_holds_for_the_next_run_too(shop, resend):
         ("postmark", (422, {"ErrorCode": 300, "Message": "Invalid 'From' address"}), "not_sent", "policy"),
         ("postmark", (422, {"ErrorCode": 400}), "not_sent", "sender"),
         ("postmark", (401, b""), "not_sent", "login"),
-        ("postmark", (503, b""), "unknown", "error"),
+        ("postmark", (503, b""), "not_sent", "maintenance"),
+        ("postmark", (422, {"ErrorCode": 100}), "not_sent", "maintenance"),
+        ("postmark", (500, b""), "unknown", "error"),
         ("postmark", (302, b""), "unknown", "error"),
     ],
 )

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from shopdoor import database
+from shopdoor import database, locks
 from shopdoor.data import erasing
 from tests.support.shop import PASSWORD, text_of, wait_for
 
@@ -187,7 +187,7 @@ def test_no_checkpoint_runs_without_the_write_lock(shop, monkeypatch):
     def note_checkpoint(statement):
         if "wal_checkpoint" in statement:
             folder = os.open(shop.path, os.O_RDONLY)
-            lock_was_free.append(database.try_lock(folder, fcntl.LOCK_EX))
+            lock_was_free.append(locks.try_lock(folder, fcntl.LOCK_EX))
             os.close(folder)
 
     def traced(path):

@@ -11,7 +11,7 @@ import trustme
 
 from shopdoor.sending.contract import Mail, Unavailable
 from shopdoor.sending.transports import transport_for
-from shopdoor.sending.transports.smtp import Reply, blame
+from shopdoor.sending.transports.common.smtp_replies import Reply, refusal
 from shopdoor.settings_file import build_settings
 from tests.support.mail_server import MailServer
 from tests.support.shop import BASICS, free_port
@@ -165,7 +165,7 @@ def test_a_failing_quit_changes_nothing(reply):
     ],
 )
 def test_whose_fault_a_refusal_is(phase, text, reason):
-    assert blame(phase, Reply(int(text[:3]), text)) == reason
+    assert refusal(phase, Reply(int(text[:3]), text), "shop@example.com").reason == reason
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "LOGIN"])

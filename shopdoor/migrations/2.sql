@@ -1,5 +1,6 @@
 DROP VIEW tally;
 DROP TABLE tallies;
+DROP INDEX verified_external_ids;
 ALTER TABLE troubles RENAME TO faults;
 
 -- Version 1 could leave a stale copy of an erased address in the file.
@@ -64,3 +65,5 @@ CREATE TABLE changes (
     event       TEXT NOT NULL CHECK (event IN ('address_changed', 'disabled', 'enabled', 'erased')),
     at          INTEGER NOT NULL
 ) STRICT;
+
+CREATE TABLE former_addresses (fingerprint BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;

@@ -32,6 +32,10 @@ class Mail(NamedTuple):
     def message_id(self) -> str:
         return message_id(self.key, self.sender)
 
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Message-ID": self.message_id, "Auto-Submitted": "auto-generated"}
+
 
 def message_id(key: str, sender: str) -> str:
     return f"<{key}@{sender.rpartition('@')[2]}>"
@@ -45,21 +49,30 @@ class Result(NamedTuple):
     code: int | None = None
     correlation: str | None = None
     retry_after: int = 0
+    about_recipient: bool = False  # a temporary refusal that is surely no throttle, such as greylisting
 
 
 class Question(NamedTuple):
-    """Did the transport take this attempt?"""
+    """Did the transport take this attempt, or what became of it?"""
 
     attempt_id: int
     key: str
     started_at: int
     ended_at: int
+    correlation: str | None = None
 
 
 class Answer(NamedTuple):
     attempt_id: int
     evidence: Literal["found", "absent"] | None  # a miss is no evidence
     correlation: str | None = None
+
+
+class DeliveryReport(NamedTuple):
+    attempt_id: int
+    status: Literal["passed_on", "deferred", "bounced"]
+    category: Literal["address", "mailbox_full", "blocked", "unreachable", "other"] | None = None
+    code: str | None = None
 
 
 class Unavailable(Exception):
@@ -94,6 +107,8 @@ class Session(ABC):
 class Transport(ABC):
     replay_window = 0  # for this long, repeating a request under its key cannot duplicate
     lookup_batch = 0  # how many questions look_up takes at once; 0 if there is nothing to ask
+    reports_delivery = False
+    keeps_message_id = False  # so that the owner can search the provider's log for it
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -109,4 +124,8 @@ class Transport(ABC):
 
     def look_up(self, questions: Sequence[Question]) -> Iterator[Answer]:
         """Raises Unavailable."""
+        return iter(())
+
+    def delivery_reports(self, questions: Sequence[Question]) -> Iterator[DeliveryReport]:
+        """The latest that is known of mail that it accepted. Raises Unavailable."""
         return iter(())

@@ -97,8 +97,9 @@ def requested_at(history: History, rules: Rules) -> int | None:
     unless the link is opened meanwhile.
     """
     intent, served_at = history.intent, max(each.started_at for each in history.attempts if not each.replay)
-    pressed = (intent.resend_at or 0) > max(served_at, intent.opened_at or 0)
-    return served_at + rules.cooldown if pressed or intent.asked_at > served_at + rules.cooldown else None
+    if intent.asked_at > served_at + rules.cooldown:
+        return served_at  # at once, even if the clock has stepped back
+    return served_at + rules.cooldown if (intent.resend_at or 0) > max(served_at, intent.opened_at or 0) else None
 
 
 def _after_unknown(history: History, tries: list[Attempt], rules: Rules, now: int) -> Step:

@@ -1,12 +1,13 @@
 """Resend remembers an idempotency key for 24 hours, so an unknown can be replayed without a second copy."""
 
+import base64
 import json
 import re
 
 from shopdoor.clock import HOUR
 from shopdoor.reasons import Reason
 from shopdoor.sending.contract import Mail, Result
-from shopdoor.sending.transports.common.api import Provider, Response, extra_headers, named_sender
+from shopdoor.sending.transports.common.api import Provider, Response, named_sender
 
 
 class Resend(Provider):
@@ -18,16 +19,19 @@ class Resend(Provider):
         return {"Authorization": f"Bearer {self.settings.api_key}"}
 
     def request(self, mail: Mail, attempt_id: int) -> tuple[str, dict[str, str]]:
-        body = {
+        body: dict[str, object] = {
             "from": named_sender(mail),
             "to": [mail.recipient],
             "subject": mail.subject,
             "text": mail.text,
             "html": mail.html,
-            "headers": extra_headers(mail),
+            "headers": mail.headers,
         }
         if mail.reply_to:
             body["reply_to"] = mail.reply_to
+        if mail.logo:
+            content = base64.b64encode(mail.logo.content).decode()
+            body["attachments"] = [{"filename": f"logo.{mail.logo.subtype}", "content": content, "content_id": "logo"}]
         return json.dumps(body), {"Idempotency-Key": mail.key}
 
     def replay_identity(self, mail: Mail) -> str:

@@ -1,117 +1,79 @@
 """SMTP, phase by phase. Until the final dot is written a failure proves "not sent"; after it, only a refusal does.
 
 smtplib is not used: it raises the same error in every phase, turns a garbled reply into a refusal, has no
-total deadline, and puts a non-ASCII password into an exception.
+total deadline, does not pipeline, and puts a non-ASCII password into an exception.
 """
 
 import base64
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from email.mime.multipart import MIMEMultipart
-from email.mime.text import MIMEText
-from email.policy import compat32
-from email.utils import format_datetime, formataddr
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from shopdoor.reasons import Reason
-from shopdoor.sending.contract import Answer, Mail, Progress, Question, Result, Session, Transport, Unavailable
+from shopdoor.sending.contract import (
+    Answer,
+    DeliveryReport,
+    Mail,
+    Progress,
+    Question,
+    Result,
+    Session,
+    Transport,
+    Unavailable,
+)
 from shopdoor.sending.transports.common import postfix_log
 from shopdoor.sending.transports.common.deadline_socket import DeadlineSocket, why_unanswered
+from shopdoor.sending.transports.common.mime import serialise
+from shopdoor.sending.transports.common.smtp_replies import Reply, acceptance, parse_reply, refusal
 from shopdoor.settings import Settings
 
-_REPLY = re.compile(rb"(?:([2-5]\d\d)-[^\n]*\n)*([2-5]\d\d)(?: [^\n]*|\r?)\n")
-_UNFINISHED = re.compile(rb"(?:[2-5]\d\d-[^\n]*\n)*[^\n]*")
-_LONGEST_REPLY = 16384
-# Postfix and SendGrid, Exim, Gmail, SES
-_QUEUE_ID = re.compile(r"(?:queued as |\bid=|\bOK +\d{9,} |^250 Ok (?=\S*\d))([\w.-]{3,80})(?:\s|$)", re.A | re.I)
-_CRLF = compat32.clone(linesep="\r\n")
-
-
-class Reply(NamedTuple):
-    code: int
-    text: str
+_REPLACE_MESSAGE_ID = (".amazonaws.com", ".brevo.com", ".sendinblue.com", ".resend.com", ".sendgrid.net")
 
 
 class Refused(Exception):
     def __init__(self, phase: str, reply: Reply) -> None:
-        self.result = Result("not_sent", blame(phase, reply), reply.code)
-
-
-def blame(phase: str, reply: Reply) -> Reason:
-    """Whose fault is a refusal? In doubt the shop's, since that keeps the mail."""
-    words = re.sub(r"\S*@\S*", "", reply.text).lower()
-    status = re.match(r"\d{3}[ -][45]\.(\d+\.\d+)\b", words)
-    detail = status[1] if status else ""
-    # Some servers refuse the shop under a mailbox's status code, and only their words tell.
-    surely_shop = detail in ("1.7", "1.8") or bool(re.search(r"sender (address )?reject|send ?as|daily limit", words))
-    about_mailbox = detail.startswith(("1.", "2.")) and not surely_shop
-    hints_at_shop = re.search(r"relay|rcpthosts|sender|\bauth|sending (limit|quota)|daily", words)
-    about_shop = surely_shop or (bool(hints_at_shop) and not about_mailbox)
-    if reply.code < 500:
-        return Reason.POLICY if reply.code >= 400 and about_shop else Reason.BUSY
-    if phase == "MAIL":
-        return Reason.LOGIN if reply.code == 530 else Reason.SENDER
-    if about_mailbox or (phase == "RCPT" and not detail and not about_shop and reply.code in (501, 550, 551, 552, 553)):
-        return Reason.RECIPIENT
-    return Reason.POLICY
-
-
-def serialise(mail: Mail) -> bytes:
-    message = MIMEMultipart("alternative", boundary=f"={mail.key}")
-    message["From"] = formataddr((mail.sender_name, mail.sender))
-    message["To"] = mail.recipient
-    if mail.reply_to:
-        message["Reply-To"] = mail.reply_to
-    message["Subject"] = mail.subject
-    message["Date"] = format_datetime(mail.date)
-    message["Message-ID"] = mail.message_id
-    message["Auto-Submitted"] = "auto-generated"
-    message.attach(MIMEText(mail.text))
-    message.attach(MIMEText(mail.html, "html", "utf-8"))
-    return message.as_bytes(policy=_CRLF)
+        self.phase, self.reply = phase, reply
 
 
 class SmtpSession(Session):
     def __init__(self, sock: DeadlineSocket, settings: Settings, timeout: float) -> None:
         self._socket, self._settings, self._timeout = sock, settings, timeout
-        self._in_step = True  # each reply so far has answered the command before it
-        self._needs_reset = False
+        self._unread = b""
+        self._usable = True  # each reply so far has answered its command, and none asks for a new connection
+        self._pipelining = self._needs_reset = False
 
     def _read_reply(self) -> Reply:
-        received = b""
-        while not (reply := _REPLY.match(received)):
-            if len(received) > _LONGEST_REPLY or not _UNFINISHED.fullmatch(received):
-                raise ValueError("not an SMTP reply")
+        while not (reply := parse_reply(self._unread)):
             if not (more := self._socket.receive()):
                 raise ConnectionError
-            received += more
-        if reply[1] not in (None, reply[2]):
-            raise ValueError("a reply with two codes")
-        if reply.end() < len(received) or reply[2] == b"421":
-            self._in_step = False
-        return Reply(int(reply[2]), reply[0].decode("ascii", "replace"))
+            self._unread += more
+        self._unread = self._unread[len(reply.text) :]
+        return reply
 
-    def _command(self, line: str, expected: range = range(200, 300)) -> Reply:
-        if not self._in_step:
+    def _exchange(self, *lines: str) -> Iterator[Reply]:
+        """Write the commands at once, and give their replies in order."""
+        if self._unread:
             raise ValueError("the server spoke out of turn")
         self._socket.allow(self._timeout)
-        self._socket.send(line.encode() + b"\r\n")
-        reply = self._read_reply()
-        if reply.code not in expected:
+        self._socket.send("".join(f"{line}\r\n" for line in lines).encode())
+        return (self._read_reply() for _ in lines)
+
+    def _command(self, line: str, expected: int = 250) -> Reply:
+        [reply] = self._exchange(line)
+        if reply.code // 100 != expected // 100:
             raise Refused(line[:4], reply)
         return reply
 
     @contextlib.contextmanager
-    def _step(self, failure: Reason) -> Iterator[None]:
+    def _failing_as(self, reason: Reason) -> Iterator[None]:
         try:
             yield
         except TimeoutError:
             raise Unavailable(Reason.SILENT) from None
         except (OSError, ValueError, Refused):
-            raise Unavailable(failure) from None
+            raise Unavailable(reason) from None
 
     def open(self, passed: Progress) -> None:
         security = self._settings.smtp_security
@@ -119,53 +81,73 @@ class SmtpSession(Session):
         hello = "EHLO " + (name if re.fullmatch(r"[\w.-]*[a-z][\w.-]*", name) else "localhost")
         if security == "tls":
             self._socket.start_tls()
-        with self._step(Reason.GREETING):
+        with self._failing_as(Reason.GREETING):
             if self._read_reply().code != 220:
                 raise Unavailable(Reason.GREETING)
-            offers = self._command(hello).text
+            offers = self._command(hello).text.upper()
         passed("The server answers in SMTP")
         if security == "starttls":
-            with self._step(Reason.NO_STARTTLS):
-                self._command("STARTTLS", range(220, 221))
+            with self._failing_as(Reason.NO_STARTTLS):
+                self._command("STARTTLS", 220)
             self._socket.start_tls()
-            with self._step(Reason.GREETING):
-                offers = self._command(hello).text
+            with self._failing_as(Reason.GREETING):
+                offers = self._command(hello).text.upper()
         if security != "none":
             passed("The connection is encrypted, and the certificate is good")
+        self._pipelining = bool(re.search(r"^250.PIPELINING\s", offers, re.M))
         if self._settings.smtp_user:
-            with self._step(Reason.LOGIN):
-                self._log_in(offers)
+            with self._failing_as(Reason.LOGIN_BUSY):
+                self._log_in(" ".join(re.findall(r"^250.AUTH[ =](.*)", offers, re.M)).split())
             passed("The server accepts the login")
 
-    def _log_in(self, offers: str) -> None:
+    def _log_in(self, mechanisms: list[str]) -> None:
         def encoded(text: str) -> str:
             return base64.b64encode(text.encode()).decode()
 
         user, password = self._settings.smtp_user, self._settings.smtp_password
-        if re.search(r"^250.AUTH\b.*\bPLAIN\b", offers, re.M | re.I):
-            self._command("AUTH PLAIN " + encoded(f"\0{user}\0{password}"))
-        else:
-            self._command("AUTH LOGIN", range(334, 335))
-            self._command(encoded(user), range(334, 335))
-            self._command(encoded(password))
+        try:
+            if "PLAIN" in mechanisms:
+                self._command("AUTH PLAIN " + encoded(f"\0{user}\0{password}"))
+            elif "LOGIN" in mechanisms:
+                self._command("AUTH LOGIN", 334)
+                self._command(encoded(user), 334)
+                self._command(encoded(password))
+            else:
+                raise Unavailable(Reason.NO_MECHANISM)
+        except Refused as refused:
+            code = refused.reply.code
+            reason = Reason.LOGIN_BUSY if code < 500 else Reason.NO_MECHANISM if code == 504 else Reason.LOGIN
+            raise Unavailable(reason) from None
 
-    def _envelope(self, sender: str, recipient: str) -> None:
-        if self._needs_reset:
-            self._command("RSET")
-        self._needs_reset = True
-        self._command(f"MAIL FROM:<{sender}>")
-        self._command(f"RCPT TO:<{recipient}>")
+    def _envelope(self, sender: str, recipient: str) -> list[str]:
+        reset, self._needs_reset = ["RSET"] if self._needs_reset else [], True
+        return [*reset, f"MAIL FROM:<{sender}>", f"RCPT TO:<{recipient}>"]
+
+    def _begin_message(self, mail: Mail) -> None:
+        """Return once the server waits for the message. Raises Refused for the first command that it refuses."""
+        commands = [*self._envelope(mail.sender, mail.recipient), "DATA"]
+        for group in [commands] if self._pipelining else [[command] for command in commands]:
+            replies = self._exchange(*group)
+            for command, reply in zip(group, replies, strict=True):
+                if reply.code // 100 != (3 if command == "DATA" else 2):
+                    self._usable = reply.code >= 400 and self._all_refused(replies)
+                    raise Refused(command[:4], reply)
+
+    def _all_refused(self, replies: Iterator[Reply]) -> bool:
+        """A server may answer DATA with 354 though it refused the recipient. Only hanging up then sends it nothing."""
+        try:
+            return all(reply.code >= 400 for reply in replies)
+        except (OSError, ValueError):
+            return False
 
     def submit(self, mail: Mail, attempt_id: int, may_finish: Callable[[], bool]) -> Result:
         try:
-            self._envelope(mail.sender, mail.recipient)
-            self._command("DATA", range(354, 355))
+            self._begin_message(mail)
             self._socket.send((b"\n" + serialise(mail)).replace(b"\n.", b"\n..")[1:])
             if not self.is_open():
                 raise ConnectionError
-        except Refused as refusal:
-            self._in_step &= (refusal.result.code or 0) >= 400
-            return refusal.result
+        except Refused as refused:
+            return self._refused(refused.phase, refused.reply)
         except (OSError, ValueError):
             return self._broken(Result("not_sent", Reason.CUT))
         if not may_finish():
@@ -179,35 +161,43 @@ class SmtpSession(Session):
             reply = self._read_reply()
         except (OSError, ValueError) as error:
             return self._broken(Result("unknown", why_unanswered(error)))
-        if reply.code < 300:
-            self._needs_reset = False
-            queue_id = _QUEUE_ID.search(reply.text)
-            return Result("accepted", None, reply.code, queue_id[1] if queue_id else None)
-        if reply.code < 400:
+        if reply.code >= 400:
+            return self._refused("END", reply)
+        if reply.code >= 300:
             return self._broken(Result("unknown", Reason.GARBLED))
-        return Refused("END", reply).result
+        self._needs_reset = False
+        return acceptance(reply)
+
+    def _refused(self, phase: str, reply: Reply) -> Result:
+        """A temporary refusal may be about this connection, as when a server takes only so many mails on each."""
+        result = refusal(phase, reply, self._settings.mail_from)
+        return self._broken(result) if reply.code < 500 and not result.about_recipient else result
 
     def _broken(self, result: Result) -> Result:
-        self._in_step = False
+        self._usable = False
         return result
 
     def check(self, passed: Progress) -> None:
-        with self._step(Reason.CUT):
-            try:  # some servers judge the sender only once they have a recipient
-                self._envelope(self._settings.mail_from, self._settings.mail_from)
-            except Refused as refusal:
-                if refusal.result.reason is not Reason.RECIPIENT:
-                    raise Unavailable(refusal.result.reason or Reason.SENDER) from None
+        shop = self._settings.mail_from
+        with self._failing_as(Reason.CUT):
+            try:
+                for command in self._envelope(shop, shop):  # some servers judge the sender only at RCPT
+                    self._command(command)
+            except Refused as refused:
+                # The shop's own address need not be a mailbox, so here a reply that names it proves nothing.
+                if (reason := refusal(refused.phase, refused.reply).reason) is not Reason.RECIPIENT:
+                    raise Unavailable(reason or Reason.SENDER) from None
         passed("The server accepts MAIL_FROM as a sender")
 
     def is_open(self) -> bool:
-        self._in_step = self._in_step and self._socket.is_quiet()
-        return self._in_step
+        self._usable = self._usable and not self._unread and self._socket.is_quiet()
+        return self._usable
 
     def close(self) -> None:
         self._timeout = 1
-        with contextlib.suppress(OSError, ValueError, Refused):
-            self._command("QUIT")
+        if self._usable:
+            with contextlib.suppress(OSError, ValueError, Refused):
+                self._command("QUIT")
         self._socket.close()
 
 
@@ -215,6 +205,8 @@ class Smtp(Transport):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.lookup_batch = 1000 if settings.postfix_log else 0
+        self.reports_delivery = bool(settings.postfix_log)
+        self.keeps_message_id = not settings.smtp_host.lower().endswith(_REPLACE_MESSAGE_ID)
 
     def connect(self, passed: Progress = lambda step: None) -> Session:
         host, port = self.settings.smtp_host, self.settings.smtp_port
@@ -230,6 +222,9 @@ class Smtp(Transport):
 
     def look_up(self, questions: Sequence[Question]) -> Iterator[Answer]:
         return postfix_log.look_up(Path(self.settings.postfix_log), questions)
+
+    def delivery_reports(self, questions: Sequence[Question]) -> Iterator[DeliveryReport]:
+        return postfix_log.delivery_reports(Path(self.settings.postfix_log), questions)
 
 
 TRANSPORT = Smtp

@@ -154,10 +154,6 @@ def named_sender(mail: Mail) -> str:
     return str(Address(mail.sender_name, addr_spec=mail.sender))
 
 
-def extra_headers(mail: Mail) -> dict[str, str]:
-    return {"Message-ID": mail.message_id, "Auto-Submitted": "auto-generated"}
-
-
 def _json_object(content: bytes) -> dict[str, Any]:
     try:
         return msgspec.json.decode(content, type=dict[str, Any])

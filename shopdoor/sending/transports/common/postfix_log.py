@@ -13,13 +13,15 @@ from typing import Literal
 
 from shopdoor.clock import SECOND
 from shopdoor.reasons import Reason
-from shopdoor.sending.contract import Answer, Question, Unavailable
+from shopdoor.sending.contract import Answer, DeliveryReport, Question, Unavailable
 
 # Anchored at the start of the line, since remote servers and senders get their own text into the log.
 _LINE = re.compile(
     rb"^(\d{4}-\S+|\w{3} +\d+ [\d:.]+) \S+ postfix[\w./-]*/(\w+)\[\d+\]: ([0-9A-Za-z]+): ([^\n]*)$", re.M
 )
 _KEY = re.compile(rb"message-id=<([0-9a-f]+)@")
+# It stops short of the remote server's words, which follow in brackets.
+_STATUS = re.compile(rb"to=<[^>]*>, [^(]*\bdsn=([245]\.\d{1,3}\.\d{1,3}), status=(sent|deferred|bounced)\b")
 _CHUNK = 1 << 20
 _SEARCHED = 64 << 20  # the lines of about 100,000 mails
 
@@ -32,14 +34,28 @@ class Entry:
     queue_id: str
     stamp: bytes
     verdict: Literal["taken", "cancelled"] | None = None
+    delivery: DeliveryReport | None = None
 
 
 def look_up(log: Path, questions: Sequence[Question]) -> Iterator[Answer]:
+    entries = _entries(log, questions)
+    return (answer for each in questions if (answer := _answer(each, entries.get(each.key, []))).evidence)
+
+
+def delivery_reports(log: Path, questions: Sequence[Question]) -> Iterator[DeliveryReport]:
+    """The attempts of one mail share a Message-ID, so the queue id tells them apart."""
+    entries = _entries(log, questions)
+    for question in questions:
+        for entry in entries.get(question.key, []):
+            if entry.delivery and question.correlation in (entry.queue_id, None):
+                yield entry.delivery._replace(attempt_id=question.attempt_id)
+
+
+def _entries(log: Path, questions: Sequence[Question]) -> dict[str, list[Entry]]:
     try:
-        entries = _scan(_end_of(log, _SEARCHED if questions else 0), {question.key for question in questions})
+        return _scan(_end_of(log, _SEARCHED if questions else 0), {question.key for question in questions})
     except OSError:
         raise Unavailable(Reason.LOG) from None
-    return (answer for each in questions if (answer := _answer(each, entries.get(each.key, []))).evidence)
 
 
 def _end_of(log: Path, size: int) -> Iterator[bytes]:
@@ -60,21 +76,42 @@ def _end_of(log: Path, size: int) -> Iterator[bytes]:
 
 def _scan(chunks: Iterator[bytes], keys: set[str]) -> dict[str, list[Entry]]:
     entries: dict[str, list[Entry]] = {}
-    undecided: dict[bytes, Entry] = {}
+    in_queue: dict[bytes, Entry] = {}
     for chunk in chunks:
-        followed = len(undecided) > 20 or any(queue_id in chunk for queue_id in undecided)
-        if not followed and keys.isdisjoint(key.decode() for key in _KEY.findall(chunk)):
+        if not in_queue and keys.isdisjoint(key.decode() for key in _KEY.findall(chunk)):
             continue
         for stamp, daemon, queue_id, text in _LINE.findall(chunk):
-            if text.startswith((b"message-id=", b"client=", b"uid=")):
-                undecided.pop(queue_id, None)  # short queue ids are reused
+            if text.startswith((b"message-id=", b"client=", b"uid=")) or text == b"removed":
+                in_queue.pop(queue_id, None)  # short queue ids are reused
                 named = _KEY.match(text) if daemon == b"cleanup" else None
                 if named and (key := named[1].decode()) in keys:
-                    undecided[queue_id] = Entry(key, queue_id.decode(), stamp)
-                    entries.setdefault(key, []).append(undecided[queue_id])
-            elif queue_id in undecided and (verdict := _verdict(daemon, text)):
-                undecided.pop(queue_id).verdict = verdict
+                    in_queue[queue_id] = Entry(key, queue_id.decode(), stamp)
+                    entries.setdefault(key, []).append(in_queue[queue_id])
+            elif entry := in_queue.get(queue_id):
+                entry.verdict = entry.verdict or _verdict(daemon, text)
+                entry.delivery = _delivery(text, entry.delivery)
     return entries
+
+
+def _delivery(text: bytes, earlier: DeliveryReport | None) -> DeliveryReport | None:
+    if re.match(rb"from=<[^>]*>, status=(force-)?expired", text):  # Postfix has given up on deferred mail
+        return (earlier or DeliveryReport(0, "bounced", "unreachable"))._replace(status="bounced")
+    if not (found := _STATUS.match(text)):
+        return earlier
+    code, status = found[1].decode(), found[2]
+    if status == b"sent":
+        return DeliveryReport(0, "passed_on", None, code)
+    report = DeliveryReport(0, "deferred" if status == b"deferred" else "bounced", "other", code)
+    match code.split(".")[1:]:  # RFC 3463
+        case ["2", "2"]:
+            return report._replace(category="mailbox_full")
+        case ["1", "1" | "2" | "3" | "6" | "10"] | ["2", "1"]:
+            return report._replace(category="address")
+        case ["4", _]:
+            return report._replace(category="unreachable")
+        case ["7", _]:
+            return report._replace(category="blocked")
+    return report
 
 
 def _verdict(daemon: bytes, text: bytes) -> Literal["taken", "cancelled"] | None:
