@@ -198,6 +198,39 @@ def test_the_page_that_a_customer_came_from_lasts_through_signup(make_shop, serv
     assert visitor.use(server.mails[0]).location == "https://shop.example.com/cart"
 
 
+@pytest.mark.parametrize(
+    "headers", [{"Sec-Fetch-Dest": "image"}, {"Sec-Fetch-Dest": "empty"}, {"Sec-Purpose": "prefetch"}], ids=str
+)
+def test_a_background_request_leaves_the_page_to_return_to(shop, headers):
+    shop.customer(ANN)
+    visitor = shop.visitor()
+    visitor.open("/login?next=/cart", headers={"Sec-Fetch-Dest": "document"})
+    for path in ("/login?next=/members/photo.png", "/change-password", "/logout"):
+        visitor.open(path, headers=headers)
+    assert visitor.sign_in(ANN).location == "/cart"
+
+
+def test_the_account_pages_lead_back_to_the_shop(shop, server):
+    shop.customer(ANN)
+    ann = shop.visitor()
+    assert ann.open("/logout?next=/cart").location == "/cart"
+    assert ann.open("/logout?next=//evil.example").location == "/login"
+    assert ann.open("/change-password?next=/orders").location == "/login"
+    assert "Current password" in text_of(ann.follow(ann.sign_in(ANN)))
+    assert ann.post("/change-password", current_password=PASSWORD, password=OTHER_PASSWORD).location == "/orders"
+    ann.open("/change-address?next=/details")
+    ann.post("/change-address", email="ann@example.org", password=OTHER_PASSWORD)
+    shop.send()
+    assert ann.use(server.to("ann@example.org")[0]).location == "/details"
+    ann.open("/logout?next=/cart")
+    assert (ann.post("/logout").location, ann.email) == ("/cart", None)
+    assert "notice" not in ann.open("/login").text
+
+
+def test_the_shop_can_fill_in_the_address(shop):
+    assert 'value="a&#34;+b@example.com"' in shop.visitor().open("/signup?email=a%22%2Bb@example.com").text
+
+
 @pytest.mark.parametrize("prefix", ["/account", "/my/admin"])
 def test_a_prefix_appears_exactly_once_and_a_forged_host_changes_nothing(make_shop, server, prefix):
     shop = make_shop(base_url=f"https://shop.example.com{prefix}/")
@@ -271,6 +304,15 @@ def test_the_client_limit_cannot_be_dodged_or_spent_by_another(shop):
     shop.skip(3600)
     shop.send()
     assert shop.sql("SELECT * FROM limits") == []
+
+
+def test_clients_are_told_apart_with_ports_and_behind_several_proxies(shop):
+    shop.configure(client_limit=1, trusted_proxies="127.0.0.1, 10.0.0.0/8")
+    assert posts_allowed(shop, "127.0.0.1", "192.0.2.1:4711", "192.0.2.2:4711", "192.0.2.1:4712", "192.0.2.2") == 2
+    assert posts_allowed(shop, "127.0.0.1", "[2001:db8:1::1]:80", "[2001:db8:2::1]", "2001:db8:1::2") == 2
+    assert posts_allowed(shop, "127.0.0.1", "192.0.2.3, 10.0.0.2:80, 10.0.0.1", "192.0.2.4, 10.0.0.1") == 2
+    assert posts_allowed(shop, "127.0.0.1", "192.0.2.5, 192.0.2.3, 10.0.0.1", "10.0.0.9, 192.0.2.4") == 0
+    assert posts_allowed(shop, "127.0.0.1", "192.0.2.6, unknown, 10.0.0.1", "192.0.2.7, unknown, 10.0.0.1") == 1
 
 
 @pytest.mark.parametrize(("path", "email"), [("/login", ANN), ("/login", "no@example.com"), ("/admin/login", ADMIN)])

@@ -1,6 +1,6 @@
 """Pages for a signed-in customer."""
 
-from flask import Blueprint, flash, g, redirect, render_template, request, url_for
+from flask import Blueprint, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
@@ -25,12 +25,18 @@ def require_customer() -> None:
     g.customer = signed_in_account()
     if g.customer is None:
         raise SignedOut
+    if request.method != "POST":
+        context.remember_return_address(request.args.get("next"))
 
 
 @pages.errorhandler(SignedOut)
 def to_sign_in(_: SignedOut) -> Response:
-    if request.method != "POST":
-        context.remember_return_address()
+    if request.endpoint == "account.logout":
+        return context.go_back(otherwise="visitor.login")
+    if request.endpoint == "account.index":
+        context.remember_arrival()
+    elif request.endpoint:
+        context.remember_return_address(url_for(request.endpoint, next=request.values.get("next")))
     return redirect(url_for("visitor.login"))
 
 
@@ -51,8 +57,7 @@ def _knows_password(form: Form, field: str) -> bool:
 
 
 def _signed_out(notice: str) -> Response:
-    flash(notice)
-    return cookies.CUSTOMER.delete(redirect(url_for("visitor.login")))
+    return cookies.CUSTOMER.delete(context.go_back(notice, otherwise="visitor.login"))
 
 
 @pages.get("/")
@@ -80,8 +85,7 @@ def change_password() -> ResponseReturnValue:
         _still_signed_in(tx)
         signin = customers.change_password(tx, home(), g.customer, password_hash)
     context.trust_this_browser(g.customer.email)
-    flash("Your password is changed, and your other devices are signed out.")
-    return start_signin(redirect(url_for("account.index")), signin)
+    return start_signin(context.go_back("Your password is changed, and your other devices are signed out."), signin)
 
 
 @pages.route("/change-address", methods=["GET", "POST"])

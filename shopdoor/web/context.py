@@ -3,7 +3,8 @@
 import ipaddress
 import re
 
-from flask import current_app, request, session, url_for
+from flask import current_app, flash, redirect, request, session, url_for
+from werkzeug import Response
 
 from shopdoor.accounts.signins import Guess, Realm, browser_mark
 from shopdoor.home import Home
@@ -18,17 +19,21 @@ def home() -> Home:
 
 
 def client() -> str:
-    """Who a limit applies to. Only the last forwarded address is the proxy's own word."""
-    environ = request.environ
-    peer = _parse_ip(environ.get("REMOTE_ADDR", ""))
-    if peer is None or any(peer in network for network in home().settings.proxies):  # None: a Unix socket
-        peer = _parse_ip(environ.get("HTTP_X_FORWARDED_FOR", "").rpartition(",")[2]) or peer
+    """Who a limit applies to: the nearest address that is not a trusted proxy. Any before it may be made up."""
+    environ, proxies = request.environ, home().settings.proxies
+    peer = _parse_ip(environ.get("REMOTE_ADDR", ""))  # None on a Unix socket
+    for forwarded in map(_parse_ip, reversed(environ.get("HTTP_X_FORWARDED_FOR", "").split(","))):
+        if not forwarded or (peer and not any(peer in network for network in proxies)):
+            break
+        peer = forwarded
     return peer.packed[:8].hex() if peer else ""  # IPv6 counts by /64
 
 
 def _parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """Some proxies add the port, as in 192.0.2.1:4711 or [2001:db8::1]:4711."""
+    host = re.sub(r"^(?:\[(.*)\]|([\d.]+))(?::\d+)?$", r"\1\2", text.strip())
     try:
-        address = ipaddress.ip_address(text.strip())
+        address = ipaddress.ip_address(host)
     except ValueError:
         return None
     return getattr(address, "ipv4_mapped", None) or address
@@ -63,17 +68,29 @@ def within_shop(url: str | None, settings: Settings) -> str | None:
     return url if any(f"{url}/".startswith((f"{origin}/", f"{origin}?")) for origin in origins) else None
 
 
-def remember_return_address() -> None:
-    """Kept in the session, so that it lasts through a signup or a reset."""
+def is_navigation() -> bool:
+    """False for an image, a prefetch or a script's fetch, which the visitor does not see as a page."""
+    return request.headers.get("Sec-Fetch-Dest", "document") == "document" and "Sec-Purpose" not in request.headers
+
+
+def remember_return_address(url: str | None) -> None:
+    """Kept in the session, so that it lasts through a signup or a reset. None forgets it."""
+    target = within_shop(url, home().settings)
+    if is_navigation() and session.get("next") != target:
+        session["next"] = target
+
+
+def remember_arrival() -> None:
+    """Return to the page that `next` names, or else to the shop's page that linked here."""
     settings = home().settings
     target = within_shop(request.args.get("next"), settings)
-    if target is None and "next" not in request.args:
+    if "next" not in request.args:
         # Shopdoor's own pages give only the bare origin as referrer.
         came_from = within_shop(request.environ.get("HTTP_REFERER"), settings)
         if came_from and came_from.rstrip("/") != settings.origin and not _is_ours(came_from):
             target = came_from
-    if target and session.get("next") != target:
-        session["next"] = target
+    if target:
+        remember_return_address(target)
 
 
 def _is_ours(url: str) -> bool:
@@ -82,7 +99,14 @@ def _is_ours(url: str) -> bool:
     return path.startswith(settings.prefix) and current_app.url_map.bind("").test(path[len(settings.prefix) :] or "/")
 
 
-def take_return_address() -> str:
-    settings = home().settings
-    remembered = session.pop("next", None)
-    return within_shop(request.values.get("next") or remembered, settings) or url_for("account.index")
+def return_address() -> str:
+    return within_shop(request.values.get("next") or session.get("next"), home().settings) or ""
+
+
+def go_back(notice: str = "", otherwise: str = "account.index") -> Response:
+    """To the return address. The shop's pages show no notice, so one left for them would turn up later, out of date."""
+    target = return_address() or url_for(otherwise)
+    remember_return_address(None)
+    if notice and _is_ours(target):
+        flash(notice)
+    return redirect(target)

@@ -22,9 +22,9 @@ pages = Blueprint("visitor", __name__)
 @pages.route("/forgot-password", methods=["GET", "POST"], endpoint="forgot_password")
 def ask_for_link() -> ResponseReturnValue:
     page = request.path.removeprefix("/")
-    form = AddressForm(email=context.recall_asked()[1] if "correct" in request.args else "")
+    form = AddressForm(email=context.recall_asked()[1] if "correct" in request.args else request.args.get("email", ""))
     if request.method != "POST":
-        context.remember_return_address()
+        context.remember_arrival()
     if not form.validate_on_submit():
         return render_template(f"{page}.html", form=form)
     with home().db.write() as tx:
@@ -51,14 +51,13 @@ def link() -> ResponseReturnValue:
         if not button.validate_on_submit():
             return render_template("link-move.html", form=button, token=token)
         links.use_for_address_change(home(), token)
-        flash("Your address is changed. Use the new one to sign in.")
-        return redirect(url_for("account.index"))
+        return context.go_back("Your address is changed. Use the new one to sign in.")
     form = NewPasswordForm()
     if form.validate_on_submit() and accept_new_password(form, account.email):
         signin = links.use_for_password(home(), token, passwords.hash_password(form.password.text))
         context.trust_this_browser(account.email)
         if signin:
-            return start_signin(redirect(context.take_return_address()), signin)
+            return start_signin(context.go_back(), signin)
         flash("Your password is changed. Sign in with the new one.")
         return redirect(url_for("visitor.login"))
     return render_template("link.html", form=form, token=token, purpose=intent.purpose, email=account.email)
@@ -73,12 +72,12 @@ def dead_link(dead: links.DeadLink) -> ResponseReturnValue:
 @pages.route("/login", methods=["GET", "POST"])
 def login() -> ResponseReturnValue:
     if request.method != "POST":
-        context.remember_return_address()
+        context.remember_arrival()
     form = SignInForm()
     if form.validate_on_submit():
         if signin := signins.sign_in(home(), "customer", context.guess(form.email.address, form.password.text)):
             context.trust_this_browser(form.email.address)
-            return start_signin(redirect(context.take_return_address()), signin)
+            return start_signin(context.go_back(), signin)
         form.reject("password", "The address or the password is not right.")
     return render_template("login.html", form=form)
 
