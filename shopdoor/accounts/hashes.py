@@ -62,7 +62,19 @@ def cost_of(stored: str) -> Cost | None:
 
 
 def matches(password: str, stored: str) -> bool:
-    """`stored` has passed cost_of. Libraries that only imported hashes need are loaded on first use."""
+    """`stored` has passed cost_of."""
+    # WordPress trims a password and adds backslashes before it hashes it, on most of its forms.
+    as_wordpress = re.sub(r"""['"\\]""", r"\\\g<0>", password.strip(" \t\n\r\0\v"))
+    if as_wordpress != password and stored.startswith(("$wp", "$2", "$P$", "$H$")):
+        # Checked for every hash of these two schemes, so that WordPress's take no longer than the others.
+        found = _matches(as_wordpress, stored)
+        if found and stored.startswith(("$wp", "$P$")):
+            return True
+    return _matches(password, stored)
+
+
+def _matches(password: str, stored: str) -> bool:
+    """Libraries that only imported hashes need are loaded on first use."""
     secret = password.encode()
     try:
         if stored.startswith(("$argon2", "argon2")):
