@@ -11,9 +11,10 @@ from typing import BinaryIO
 
 from shopdoor.assets import ASSETS
 from shopdoor.clock import Clock, system_clock
-from shopdoor.database import Database, try_lock
+from shopdoor.database import Database
 from shopdoor.errors import Problem
 from shopdoor.keys import Keys
+from shopdoor.locks import try_lock
 from shopdoor.settings import Settings
 from shopdoor.settings_file import load_settings
 
