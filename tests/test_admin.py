@@ -1,14 +1,16 @@
-"""The admin's pages, and the sentences that explain each copy."""
+"""The admin's pages and actions. test_cards.py has what they say of each mail."""
 
 import re
 from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, free_port, text_of
+from tests.support.cards import Page
+from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, text_of
 
-ANN = "ann@example.com"
+ANN, NEW = "ann@example.com", "new@example.com"
 PAGES = ["/admin/", "/admin/unknown", "/admin/customers", "/admin/customers/1", "/admin/audit"]
+PAGES += ["/admin/customers/1/move", "/admin/second-factor"]
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def test_only_an_admin_gets_in(shop):
     assert customer.post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 200
 
     admin = shop.admin()
-    assert [admin.open(path).status_code for path in PAGES] == [200] * 5
+    assert [admin.open(path).status_code for path in PAGES] == [200] * len(PAGES)
     assert admin.email is None
     assert admin.open("/admin/customers/1/disable", method="POST").status_code == 302
     assert customer.email == ADMIN, "nothing happens without the CSRF token"
@@ -52,7 +54,7 @@ def test_the_unknown_page_says_who_what_when_and_what_next(shop, server):
     lose_one(shop, server)
     admin = shop.admin()
     page = text_of(admin.open("/admin/unknown"))
-    for fact in (ANN, "Signup confirmation", "14:02:", server.mails[0].id, "the same link again at 14:07"):
+    for fact in (ANN, "Signup confirmation", "14:02:", server.mails[0].id, "Another try is due at 14:07"):
         assert fact in page
     assert not any(server.mails[0].token in admin.open(path).text for path in PAGES)
 
@@ -83,147 +85,123 @@ def test_a_decision_acts_once(shop, server, decision, copies):
     assert shop.column("SELECT event FROM audit WHERE intent_id AND admin_id") == shop.resolutions
 
 
-def test_explanation_of_two_copies(shop, server):
-    lose_one(shop, server)
-    assert shop.explanation(ANN).startswith(
-        "The mail server never confirmed the first try at 14:02, so it may or may not have arrived. "
-        "Unless it turns out to have arrived, we send the same link again at 14:07."
-    )
-    shop.skip(301)
-    shop.send()
-    assert shop.explanation(ANN).startswith(
-        "The mail server never confirmed the first try at 14:02, so we sent it again at 14:07. "
-        "Both copies carry the same link."
-    )
-    shop.visitor().open(server.mails[0].link)
-    shop.visitor().use(server.mails[0])
-    timeline = text_of(shop.admin().open("/admin/customers/1")).partition("Timeline")[2]
-    assert re.search("signup form.*unknown, because.*took it.*Q00002.*last opened.*Confirmed the account", timeline)
+def test_a_sign_in_leads_to_the_page_that_was_wanted(make_shop):
+    shop = make_shop("prefixed", base_url="https://shop.example.com/account")
+    shop.admin()
+    admin = shop.visitor()
+    admin.open("/admin/audit?event=erased")
+    landed = [admin.post("/admin/login", email=ADMIN, password=PASSWORD).location for _ in range(2)]
+    assert landed == ["/account/admin/audit?event=erased", "/account/admin/"]
 
 
-def test_explanation_of_an_opened_link(shop, server):
-    lose_one(shop, server)
-    shop.visitor().open(server.mails[0].link)
-    assert "but the link was opened, so the mail did arrive" in shop.explanation(ANN)
+def test_only_a_tab_is_answered(shop):
+    admin = shop.admin()
+    for path in ("/admin/", "/admin/login"):
+        answers = [admin.open(path, headers={"Sec-Fetch-Dest": to}) for to in ("document", "empty", "iframe", "object")]
+        assert [(each.status_code, "csrf_token" in each.text) for each in answers] == [(200, True), *[(403, False)] * 3]
 
 
-def test_explanation_of_no_account(shop):
-    assert shop.explanation(ANN).startswith("There is no account for this address, so it gets no reset link.")
+def test_a_token_from_elsewhere_is_no_good_even_with_its_cookie(shop):
+    shop.ask(ANN)
+    admin, other = shop.admin(), shop.visitor()
+    token, where = other.csrf("/admin/"), {"domain": "shop.example.com", "path": "/admin"}
+    planted = other.client.get_cookie("__Secure-shopdoor-admin-forms", **where)
+    admin.client.set_cookie(planted.key, planted.value, **where)
+    page = admin.follow(admin.open("/admin/customers/1/disable", method="POST", data={"csrf_token": token}))
+    assert "nothing was done" in page.text and "disabled" not in shop.events
+
+
+def test_a_removed_admin_is_out_until_added_again(shop):
+    admin = shop.admin()
+    assert [shop.cli("admin", "remove", ADMIN, "--yes").returncode for _ in range(2)] == [0, 1]
+    assert admin.open("/admin/").status_code == 302
+    assert admin.post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 200
+    assert shop.admin().open("/admin/").status_code == 200
+
+
+def listed(page):
+    return re.findall(r'<td>\s*<a href="[^"]+">(.*?)</a>', page.text)
+
+
+def test_finding_customers(shop):
+    for email in (ANN, "jo_1985@example.org", "joanna@xn--bcher-kva.example"):
+        shop.ask(email)
+    shop.ask("anna.stranger@example.com", signup=False)
+    shop.sql("UPDATE accounts SET state = 'disabled', external_id = '1985' WHERE id = 1")
+    admin, jo, joanna = shop.admin(), "jo_1985@example.org", "joanna@bücher.example"
+
+    def search(text, **fields):
+        return admin.post("/admin/customers", email=text, **fields)
+
+    assert listed(admin.open("/admin/customers")) == [joanna, jo, ANN]
+    assert [listed(search(text)) for text in (" ANN", "o_", "%", "\0", "@Bücher.", "1985")] == [
+        [joanna, ANN], [jo], [], [], [joanna], [ANN, jo]
+    ]  # fmt: skip
+    assert [listed(search(text, state="disabled")) for text in ("", "jo")] == [[ANN], []]
+    for text in (joanna, *shop.column("SELECT public_id FROM accounts WHERE id = 3")):
+        page = admin.follow(search(text))
+        assert f"<h1>{joanna}</h1>" in page.text and "xn--" not in page.text
+    assert shop.events.count("searched") == 9
+
+
+def test_the_list_of_customers_has_pages(shop):
+    for number in range(30):
+        shop.ask(f"c{number}@example.com")
+    admin = shop.admin()
+    first = admin.post("/admin/customers", email="example")
+    second = admin.post("/admin/customers", email="example", before=re.search(r'"before" value="(\d+)', first.text)[1])
+    assert listed(first) + listed(second) == [f"c{number}@example.com" for number in reversed(range(30))]
+    assert "Older customers" not in second.text
+
+
+def test_an_address_with_no_account(shop):
+    admin = shop.admin()
+    assert Page(admin.post("/admin/customers", email=ANN)).summary.startswith("There is no account for this address")
     shop.ask(ANN, signup=False)
-    assert "no account" in shop.explanation(ANN)
-    assert "A password reset was asked for at 14:02" in shop.explanation(ANN)
-    assert shop.events.count("searched") == 3
+    assert "A password reset was asked for at 14:02" in Page(admin.post("/admin/customers", email=ANN)).summary
 
 
-def test_explanation_of_asking_twice_and_then_too_often(shop):
-    for _ in range(2):
-        shop.ask(ANN)
-        shop.send()
-    assert "asked for twice, last at 14:02; requests that come close together share one mail" in shop.explanation(ANN)
-    shop.skip(120)
-    shop.ask(ANN)
-    shop.send()
-    assert "asked for again, so another mail followed at 14:04. Both copies carry the same link." in shop.explanation(
-        ANN
-    )
-    for _ in range(2):
-        shop.skip(120)
-        shop.ask(ANN)
-        shop.send()
-    assert "limit of 3 mails an hour and 6 a day, so the next one leaves at 15:02" in shop.explanation(ANN)
-
-
-def test_explanation_of_the_signup_cap(shop):
-    shop.configure(signup_mails_per_hour=1)
-    shop.ask("bob@example.com")
-    shop.ask(ANN)
-    shop.send()
-    assert "hourly limit on signup mail" in shop.explanation(ANN)
-
-
-def test_explanation_of_a_refusal(shop, server):
-    server.refusals[ANN] = "450 later"
-    shop.ask(ANN)
-    shop.send()
-    assert shop.explanation(ANN).endswith("because the mail server asked us to try later. We try again at 14:02.")
-    server.refusals[ANN] = "550 5.1.1 unknown"
-    shop.skip(60)
-    shop.send()
-    assert (
-        shop.explanation(ANN) == "The try at 14:03 was refused, because the address does not exist or cannot take mail."
-    )
-
-
-def test_explanation_of_a_stopped_sender_then_an_outage_then_expiry(shop):
-    shop.ask(ANN)
-    assert "the shop's sender is not running" in shop.explanation(ANN)
-    shop.configure(smtp_port=free_port())
-    shop.send()
-    assert "waiting because the connection was refused" in shop.explanation(ANN)
-    shop.skip(86400)
-    shop.send()
-    assert "expired at 14:02 before it could be mailed" in shop.explanation(ANN)
-
-
-def test_explanation_of_two_different_links(shop):
-    for seconds in (0, 23 * 3600):
-        shop.skip(seconds)
-        shop.ask(ANN)
-        shop.send()
-    assert "An earlier mail, from 14:02 on 5 Mar, has an older link that works until 14:02." in shop.explanation(ANN)
-    shop.visitor().use(shop.server.mails[0])
-    assert shop.explanation(ANN).endswith("The link in an earlier mail was used at 13:02, which ended this one.")
-
-
-def test_explanation_of_a_resubmission_that_is_first_refused(shop, server):
-    lose_one(shop, server)
-    server.script.append("451 4.3.0 later")
-    shop.skip(301)
-    shop.send()
-    assert "so we chose to try again. We try again at 14:07." in text_of(shop.admin().open("/admin/unknown"))
-    shop.skip(60)
-    shop.send()
-    assert "at 14:02, so we sent it again at 14:08. Both copies carry the same link." in shop.explanation(ANN)
-
-
-def test_explanation_of_two_copies_of_a_notice(shop, server):
-    shop.customer(ANN).post("/change-password", current_password=PASSWORD, password=OTHER_PASSWORD)
-    server.script.append("drop")
-    shop.send()
-    assert "we send the same notice again at 14:07" in text_of(shop.admin().open("/admin/unknown"))
-    shop.skip(301)
-    shop.send()
-    assert shop.explanation(ANN).endswith(
-        "There was also a notice of a changed password. "
-        "The mail server never confirmed the first try at 14:02, so we sent it again at 14:07."
-    )
-
-
-def test_explanation_of_a_request_that_outwaited_its_link(shop):
+def test_looking_at_a_customer_pushes_nothing_off_their_page(shop):
     shop.customer(ANN)
-    for seconds in (3600, 120, 120, 120):
-        shop.skip(seconds)
-        shop.ask(ANN)
+    admin = shop.admin()
+    assert len({text_of(admin.open("/admin/customers/1")) for _ in range(12)}) == 1
+
+
+def test_a_customer_who_lost_their_mailbox_keeps_their_id(shop, server):
+    old_browser, admin, browser = shop.customer(ANN), shop.admin(), shop.visitor()
+    shop_id = old_browser.open("/session").json["id"]
+    for email in ("typo@example.com", NEW):
+        assert "A new mail is due now" in Page(admin.follow(admin.post("/admin/customers/1/move", email=email))).notice
         shop.send()
-    shop.skip(3600)
+    assert (old_browser.email, browser.open(server.to("typo@example.com")[0].link).status_code) == (ANN, 410)
+    [mail] = server.to(NEW)
+    page = browser.open(mail.link)
+    assert NEW in page.text and ANN not in page.text
+    assert browser.use(mail, OTHER_PASSWORD).status_code == 302
+    assert (browser.email, browser.open("/session").json["id"], old_browser.email) == (NEW, shop_id, None)
+    tried = [(NEW, OTHER_PASSWORD), (NEW, PASSWORD), (ANN, OTHER_PASSWORD)]
+    assert [shop.visitor().sign_in(*each).status_code for each in tried] == [302, 200, 200]
     shop.send()
-    assert "4 times, last at 15:08, but it ended before another mail could go" in shop.explanation(ANN)
+    assert "address was changed" in server.to(ANN)[-1].message["Subject"]
+    assert shop.sql("SELECT event, admin_id FROM audit WHERE event IN ('recovery_asked', 'moved')")[1:] == [
+        ("recovery_asked", 1),
+        ("moved", None),
+    ]
 
 
-def test_explanation_of_a_broken_template(shop):
-    (shop.path / "templates/mail").mkdir()
-    (shop.path / "templates/mail/verify.txt").write_text("{{ lnk }}")
-    shop.ask(ANN)
-    shop.send()
-    assert "the shop's template for it is broken" in shop.explanation(ANN)
-
-
-def test_explanation_of_a_refused_new_address(shop, server):
-    server.refusals["new@example.com"] = "550 5.1.1 unknown"
-    shop.customer(ANN).post("/change-address", email="new@example.com", password=PASSWORD)
-    shop.send()
-    assert "for the new address, not this one. The try at 14:02 was refused" in shop.explanation(ANN)
-    assert '"new_email": "new@example.com"' in shop.cli("export", ANN).stdout
+def test_a_move_is_refused_with_its_reason(shop):
+    shop.customer(ANN)
+    shop.customer(NEW)
+    admin = shop.admin()
+    admin.post("/admin/customers/2/disable")
+    for account, email, why in [
+        (1, NEW, "Another customer has that address"),
+        (1, ANN.upper(), "other than the present one"),
+        (1, "ann", "Enter an email address like"),
+        (2, "free@example.com", "This account is disabled"),
+    ]:
+        assert why in admin.post(f"/admin/customers/{account}/move", email=email).text
+    assert "recovery_asked" not in shop.events
 
 
 def test_an_admins_order_does_not_wait_for_the_signup_cap(shop, server):
@@ -249,8 +227,7 @@ def test_actions_on_a_customer(shop, server):
     customer.sign_in(ANN)
     admin.post("/admin/customers/1/disable")
     assert (customer.email, customer.sign_in(ANN).status_code) == (None, 200)
-    assert "disabled" in shop.explanation(ANN)
-    admin = shop.admin()
+    assert "This account is disabled" in Page(admin.follow(admin.post("/admin/customers", email=ANN))).summary
     admin.post("/admin/customers/1/enable")
     assert customer.sign_in(ANN).status_code == 302
     assert {"link_sent", "access_ended", "disabled", "enabled", "searched", "viewed"} <= set(
@@ -258,10 +235,12 @@ def test_actions_on_a_customer(shop, server):
     )
 
 
-def test_enabling_confirms_no_signup(shop):
+def test_enabling_an_old_signup_neither_confirms_nor_loses_it(shop):
     shop.ask(ANN)
     for action in ("disable", "enable"):
+        shop.skip(30 * 86400)
         shop.admin().post(f"/admin/customers/1/{action}")
+    shop.send()
     assert shop.column("SELECT state FROM accounts") == ["unconfirmed"]
 
 
@@ -280,12 +259,31 @@ def test_audit_filters_and_paging(shop):
     assert [rows(query) for query in ("account=1", "until=2030-03-06", "admins=on", "event=erased")] == [1, 1, 2, 0]
     older = re.search(r'href="/admin/audit\?([^"]+)">Older', admin.open("/admin/audit?event=signup_asked").text)
     assert (rows("event=signup_asked"), rows(older[1].replace("&amp;", "&"))) == (25, 6)
-    assert rows(f"account=x&until=9999-12-31&before={'9' * 30}") == 25
+    assert rows(f"before={'9' * 30}") == 25
+    for query in ("account=x", "until=9999-12-31", "until=soon"):
+        assert rows(query) == 0 and 'role="alert"' in admin.open(f"/admin/audit?{query}").text
+
+
+def test_the_audit_filter_takes_an_address_or_the_shops_id_and_keeps_them_out_of_the_url(shop):
+    shop.ask(ANN)
+    admin = shop.admin()
+    for name in (ANN.upper(), *shop.column("SELECT public_id FROM accounts"), "1"):
+        assert admin.post("/admin/audit", account=name, admins="on").location == "/admin/audit?account=1&admins=on"
+    assert "No one customer has that" in admin.post("/admin/audit", account=NEW).text
 
 
 def test_the_overview_shows_counts_and_a_chart(shop, server):
+    shop.skip(-8 * 86400)
+    shop.customer("old@example.com")
+    shop.skip(8 * 86400)
+    shop.ask("stranger@example.com", signup=False)
     lose_one(shop, server)
     shop.customer("bob@example.com")
     page = shop.admin().open("/admin/")
-    assert re.search("Mail is flowing.*Intents 2.*Accepted 1.*Not sent 0.*Unknown 1.*Redeemed 1", text_of(page))
+    assert re.search(
+        "Customers 2.*New this week 1.*Unconfirmed 1.*Mail is flowing.*"
+        "Asked for 3.*Accepted 2.*Not sent 0.*Unknown 1.*Links used 2",
+        text_of(page),
+    )
+    assert not re.search("intent|lease", text_of(page), re.I)
     assert "5 Mar: 1 accepted, 0 not sent, 1 unknown" in page.text

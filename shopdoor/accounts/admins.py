@@ -1,7 +1,8 @@
-"""Admins are not customers: only the command line creates one or sets its password."""
+"""Admins are not customers: only the command line creates one, sets its password or resets its second factor."""
 
 from shopdoor import audit
-from shopdoor.accounts import limits, passwords
+from shopdoor.accounts import limits, passwords, second_factor, signins
+from shopdoor.audit import Event
 from shopdoor.database import Tx
 from shopdoor.errors import Problem
 from shopdoor.home import Home
@@ -18,13 +19,70 @@ def save_admin(home: Home, email: str, password: str) -> None:
             email=email,
             hash=password_hash,
         )
-        tx.run("DELETE FROM signins WHERE admin_id = :id", id=admin_id)
+        _end_signins(tx, admin_id)
         limits.forget_all_guesses(tx, home, "admin", email)
-        audit.record(tx, audit.Event.admin_saved, admin_id=admin_id)
+        limits.forget_guesses(tx, _code_guesses(home, email))
+        audit.record(tx, Event.admin_saved, admin_id=admin_id)
 
 
 def remove_admin(tx: Tx, email: str) -> None:
-    admin_id = tx.value("DELETE FROM admins WHERE email = :email RETURNING id", email=email)
+    """The row stays, so that the audit trail keeps the name."""
+    admin_id = _id_of(tx, email)
+    tx.run("UPDATE admins SET password_hash = NULL, totp_secret = NULL WHERE id = :id", id=admin_id)
+    _end_signins(tx, admin_id)
+    audit.record(tx, Event.admin_removed, admin_id=admin_id)
+
+
+def sign_in(home: Home, guess: signins.Guess, code: str) -> str | None:
+    """Return the token for the cookie, or None for any kind of failure."""
+    admin = signins.check_password(home, "admin", "admin login", guess)
+    if admin is None:
+        return None
+    with home.db.write() as tx:
+        if tx.value("SELECT password_hash FROM admins WHERE id = :id", id=admin.id) != admin.password_hash:
+            return None  # it was changed, or the admin removed, while it was being checked
+        limits.count_guess(tx, _code_guesses(home, guess.email))
+        if not second_factor.admits(tx, home.keys, admin.id, code):
+            audit.record(tx, Event.admin_sign_in_failed, admin_id=admin.id)
+            return None
+        limits.forget_guesses(tx, _code_guesses(home, guess.email))
+        audit.record(tx, Event.admin_signed_in, admin_id=admin.id)
+        return signins.start(tx, home.keys, admin_id=admin.id)
+
+
+def turn_on_second_factor(tx: Tx, home: Home, signin: str, secret: str, code: str) -> str:
+    """Return a fresh sign-in for this browser; all others end. Raises Problem, on which the caller rolls back."""
+    admin = signins.admin_for(tx, home.keys, signin)
+    if admin is None:
+        raise Problem("You were signed out meanwhile. Sign in again.")
+    second_factor.store(tx, home.keys, admin.id, secret)
+    if not second_factor.admits(tx, home.keys, admin.id, code):
+        raise Problem("Enter the code that the app shows now. If it still fails, check the phone's clock.")
+    _end_signins(tx, admin.id)
+    audit.record(tx, Event.second_factor_set, admin_id=admin.id)
+    return signins.start(tx, home.keys, admin_id=admin.id)
+
+
+def reset_second_factor(tx: Tx, home: Home, email: str) -> None:
+    """The sign-ins end too, since one may be on the lost phone."""
+    admin_id = _id_of(tx, email)
+    second_factor.store(tx, home.keys, admin_id, None)
+    _end_signins(tx, admin_id)
+    limits.forget_guesses(tx, _code_guesses(home, email))
+    audit.record(tx, Event.second_factor_reset, admin_id=admin_id)
+
+
+def _code_guesses(home: Home, email: str) -> bytes:
+    """Counted apart from passwords, whose count a right password clears."""
+    return limits.guess_key(home, "admin code", email)
+
+
+def _id_of(tx: Tx, email: str) -> int:
+    admin_id = tx.value("SELECT id FROM admins WHERE email = :email AND password_hash NOT NULL", email=email)
     if admin_id is None:
         raise Problem("There is no admin with that address.")
-    audit.record(tx, audit.Event.admin_removed, admin_id=admin_id)
+    return int(admin_id)
+
+
+def _end_signins(tx: Tx, admin_id: int) -> None:
+    tx.run("DELETE FROM signins WHERE admin_id = :id", id=admin_id)

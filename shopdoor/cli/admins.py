@@ -52,3 +52,12 @@ def remove_admin(email: str, yes: bool) -> None:
         with home.db.write() as tx:
             admins.remove_admin(tx, clean_address(email))
     click.echo("Removed.")
+
+
+@admin.command("reset-second-factor", cls=Command)
+@click.argument("email")
+def reset_second_factor(email: str) -> None:
+    """Turn off an admin's second factor, as when their phone is lost."""
+    with closing(open_home(home_path())) as home, home.db.write() as tx:
+        admins.reset_second_factor(tx, home, clean_address(email))
+    click.echo("The second factor is off. The password alone signs in, until it is turned on again.")

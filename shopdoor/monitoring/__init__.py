@@ -1,1 +1,1 @@
-"""What the owner is told: counts, alerts and explanations. Nothing here writes."""
+"""What the owner is told: counts, alerts and a card for each mail. Nothing here writes."""

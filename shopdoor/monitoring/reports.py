@@ -1,21 +1,12 @@
-"""The counts and lists behind `shopdoor status` and the admin pages."""
+"""The counts and lists behind the admin pages."""
 
 from bisect import bisect_left
 from datetime import date, datetime, time, timedelta, tzinfo
-from typing import NamedTuple
 
 from shopdoor import audit
-from shopdoor.accounts import customers
-from shopdoor.accounts.rows import Account
-from shopdoor.clock import SECOND, local
+from shopdoor.clock import DAY, SECOND, local
 from shopdoor.database import Tx
-from shopdoor.monitoring import explanations, wording
-from shopdoor.monitoring.status import current_status
-from shopdoor.outbox import attempts, counts, intents
-from shopdoor.outbox.history import load_history
-from shopdoor.outbox.rows import Attempt, Intent
-from shopdoor.sending.contract import message_id
-from shopdoor.settings import Settings
+from shopdoor.outbox import counts
 
 PAGE = 25
 
@@ -29,30 +20,15 @@ def recent_days(tx: Tx, zone: tzinfo | None) -> dict[date, dict[str, int]]:
     return {day: counts.outcomes(tx, start_of(day, zone), start_of(day + timedelta(1), zone)) for day in days}
 
 
-class Unknown(NamedTuple):
-    attempt: Attempt
-    intent: Intent
-    account: Account | None
-    correlation: str
-    outlook: str
+def account_events(tx: Tx, account_id: int) -> list[audit.Entry]:
+    """The latest, without the admins' own looking."""
+    return audit.select(tx, "account_id = :id AND +event NOT IN ('searched', 'viewed')", 10, id=account_id)
 
 
-def unknown_attempts(tx: Tx, settings: Settings, page: int) -> tuple[list[Unknown], bool]:
-    """Unsettled first, then newest first; and whether there is a further page."""
-    found = attempts.unknowns(tx, PAGE + 1, PAGE * (page - 1))
-    status, times = current_status(tx, settings), wording.Times(tx.now, settings.zone)
-    unknowns = []
-    for attempt in found[:PAGE]:
-        intent = intents.by_id(tx, attempt.intent_id)
-        sentences = [f"{wording.RESOLUTIONS[kind]}." for kind in attempt.resolutions]
-        latest = [each for each in load_history(tx, intent).attempts if each.outcome == "unknown"][-1]
-        if attempt.is_unsettled or (attempt == latest and attempt.resolutions in (["resubmitted"], ["absent"])):
-            sentences.append(explanations.outlook(tx, intent, status, times))
-        # With no answer there is no queue id, and the Message-ID is what a mail server's log can be searched for.
-        correlation = attempt.correlation or message_id(intent.mail_key(attempt.mail), settings.mail_from)
-        account = customers.by_id(tx, intent.account_id)
-        unknowns.append(Unknown(attempt, intent, account, correlation, " ".join(sentences)))
-    return unknowns, len(found) > PAGE
+def last_turned_away(tx: Tx) -> int | None:
+    """When, in the last day, a visitor last reached a form's limit. What they asked for after that left no record."""
+    latest = audit.select(tx, "event = 'client_limited'", 1)
+    return latest[0].at if latest and latest[0].at > tx.now - DAY else None
 
 
 def audit_page(

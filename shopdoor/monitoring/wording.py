@@ -3,17 +3,32 @@
 from datetime import tzinfo
 from typing import NamedTuple
 
+from shopdoor.audit import Event
 from shopdoor.clock import local
 
+EVENTS = {event.name: event.value for event in Event}
+OUTCOMES = {
+    "submitting": "No answer is recorded yet",
+    "accepted": "The mail server took it",
+    "not_sent": "Not sent",
+    "unknown": "Unknown",
+}
 RESOLUTIONS = {
-    "link_used": "The link was used, so the mail arrived",
-    "link_opened": "The link was opened, so the mail arrived",
+    "link_used": "The link was used",
+    "link_opened": "The link was opened, by a person or a mail scanner",
     "found": "The mail server turned out to have taken it",
-    "expired": "The link expired or ended first, so it was not sent again",
-    "absent": "It turned out not to have been taken",
+    "expired": "It stayed unknown until the request ran out or ended",
+    "absent": "The mail server turned out not to have taken it",
     "replayed": "The provider confirmed it when asked again, with no second copy",
-    "resubmitted": "Nothing showed that it arrived, so we chose to try again",
-    "dismissed": "Dismissed by an admin",
+    "resubmitted": "Nothing showed that it got through, so it was tried again",
+    "dismissed": "Dismissed",
+}
+DELIVERIES = {"passed_on": "Passed on to the next mail server", "deferred": "Delayed", "bounced": "Bounced"}
+DELIVERY_CAUSES = {
+    "address": "the address does not exist",
+    "mailbox_full": "the mailbox is full",
+    "blocked": "the customer's mail provider blocked it",
+    "unreachable": "the customer's mail provider could not be reached",
 }
 
 
