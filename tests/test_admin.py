@@ -99,6 +99,7 @@ def test_only_a_tab_is_answered(shop):
     for path in ("/admin/", "/admin/login"):
         answers = [admin.open(path, headers={"Sec-Fetch-Dest": to}) for to in ("document", "empty", "iframe", "object")]
         assert [(each.status_code, "csrf_token" in each.text) for each in answers] == [(200, True), *[(403, False)] * 3]
+        assert admin.open(path, headers={"Service-Worker-Navigation-Preload": "true"}).status_code == 403
 
 
 def test_a_token_from_elsewhere_is_no_good_even_with_its_cookie(shop):
@@ -120,7 +121,7 @@ def test_a_removed_admin_is_out_until_added_again(shop):
 
 
 def listed(page):
-    return re.findall(r'<td>\s*<a href="[^"]+">(.*?)</a>', page.text)
+    return re.findall(r'<li>\s*<a href="[^"]+">(.*?)</a>', page.text)
 
 
 def test_finding_customers(shop):

@@ -17,7 +17,8 @@ ID = "int(max=9000000000000000000)"
 @pages.before_request
 def refuse_scripts() -> ResponseReturnValue | None:
     """The shop shares our origin, so its scripts' fetches and frames carry the admin's cookie. The browser tells."""
-    if request.headers.get("Sec-Fetch-Dest", "document") != "document":
+    for_a_worker = "Service-Worker-Navigation-Preload" in request.headers  # otherwise just like a tab's request
+    if for_a_worker or request.headers.get("Sec-Fetch-Dest", "document") != "document":
         return render_template("admin/refused.html"), 403
     return None
 
