@@ -23,7 +23,7 @@ def headcount(tx: Tx) -> Headcount:
     return Headcount(
         tx.value(f"SELECT (SELECT count(*) FROM accounts) - ({count} = 1)"),  # far quicker than counting the rest
         tx.value(f"{count} = 0 AND created_at > :since", since=tx.now - 7 * DAY),
-        tx.value(f"{count} = 1 AND state = 'unconfirmed'"),
+        tx.value(f"{count} = 1 AND +state = 'unconfirmed'"),  # without "+", SQLite passes over the index
     )
 
 
