@@ -1,13 +1,18 @@
-"""What the shop and its monitor ask: who is signed in, and is all well. Nothing here writes."""
+"""What the shop and its monitor ask: who is signed in, what has changed, and is all well. It only reads."""
 
+import hmac
+import string
 from typing import NamedTuple
 from urllib.parse import parse_qs, quote
 
-from flask import Blueprint, Response, request
+import msgspec
+from flask import Blueprint, Response, abort, request
 from flask.typing import ResponseReturnValue
 
-from shopdoor.accounts import signins
+from shopdoor import heartbeats
+from shopdoor.accounts import changes, signins
 from shopdoor.accounts.rows import Account
+from shopdoor.errors import Problem
 from shopdoor.monitoring.alerts import alerts
 from shopdoor.monitoring.status import current_status
 from shopdoor.web import cookies
@@ -46,19 +51,43 @@ def session() -> ResponseReturnValue:
     return customer._asdict() if customer else ({"error": "not signed in"}, 401)
 
 
+def _identity(public_id: str, email: str, external_id: str) -> dict[str, str]:
+    in_ascii = quote(external_id, safe=string.punctuation.replace("%", ""))
+    return {"Remote-User": public_id, "Remote-Email": email, "Remote-External-Id": in_ascii}
+
+
 @pages.route("/auth/<any(nginx, forward):proxy>", methods=_ANY_METHOD)
 def forward_auth(proxy: str) -> ResponseReturnValue:
     if customer := current_customer():
-        return "", 200, {"Remote-User": customer.id, "Remote-Email": customer.email}
+        return "", 200, _identity(customer.id, customer.email, customer.external_id or "")
     settings = home().settings
     asked_for = request.headers.get("X-Forwarded-Uri") or request.headers.get("X-Original-URI", "")
     # Unless its own address has a query, Caddy passes on the visitor's, who could then add "optional".
     visitors_own = proxy == "forward" and "optional" in parse_qs(asked_for.partition("?")[2])
     if request.args.get("optional") == "1" and not visitors_own:
-        return "", 200, {"Remote-User": "", "Remote-Email": ""}  # empty, so that a proxy overwrites a forged one
+        return "", 200, _identity("", "", "")  # empty, so that a proxy overwrites a forged one
     target = within_shop(asked_for, settings)
     login = f"{settings.base_url}/login" + (f"?next={quote(target, safe='/', encoding='latin-1')}" if target else "")
     return "", 401 if proxy == "nginx" else 302, {"Location": login}
+
+
+@pages.get("/changes")
+def list_changes() -> ResponseReturnValue:
+    key = home().settings.shop_key
+    if not key:
+        abort(404)
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), key.encode()):
+        return {"error": "The key is not Shopdoor's SHOP_KEY."}, 401, {"WWW-Authenticate": "Bearer"}
+    heartbeats.note(home().path, "shop_asked", home().db.clock())
+    try:
+        with home().db.read() as tx:
+            page = changes.page_after(tx, request.args.get("after", ""))
+    except changes.StaleCursor as stale:
+        return {"error": str(stale), "next": ""}, 410
+    except Problem as problem:
+        return {"error": str(problem)}, 400
+    return Response(msgspec.json.encode(page), mimetype="application/json")
 
 
 @pages.get("/health")
