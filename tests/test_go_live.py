@@ -23,8 +23,9 @@ from tests.support.http import Browser
 from tests.support.shop import ADMIN, PASSWORD, free_port, is_listening, program, running, wait_for
 
 ANN = "ann@example.com"
-FORGED = dict.fromkeys(["Remote-User", "Remote-Email", "Remote_User", "Remote_Email", "REMOTE_USER"], "forged")
-GUEST = {"id": "", "email": ""}
+SPELLINGS = ["Remote-User", "Remote-Email", "Remote_User", "Remote_Email", "REMOTE_USER"]
+FORGED = dict.fromkeys(SPELLINGS + [f"Remote{one}External{two}Id" for one in "-_" for two in "-_"], "forged")
+GUEST = {"User": "", "Email": "", "External-Id": ""}
 
 
 class Machine:
@@ -73,6 +74,7 @@ def start_nginx(machine, port):
     site = machine.deploy_file(
         "nginx.conf",
         (f"listen {port}", f"listen 127.0.0.1:{port}"),
+        ("listen [::]:", "listen [::1]:"),
         ("/etc/letsencrypt/live/localhost/fullchain.pem", "site.pem"),
         ("/etc/letsencrypt/live/localhost/privkey.pem", "site.pem"),
         ("/var/log/nginx/shopdoor.log", "access.log"),
@@ -91,7 +93,7 @@ def start_caddy(machine, port):
     site = machine.deploy_file(
         "Caddyfile",
         ("\n{\n", "\n{\n\tadmin off\n\tauto_https off\n\tocsp_stapling off\n"),
-        (f":{port} {{\n", f":{port} {{\n\tbind 127.0.0.1\n\ttls {pem} {pem}\n"),
+        (f":{port} {{\n", f":{port} {{\n\tbind 127.0.0.1 [::1]\n\ttls {pem} {pem}\n"),
     )
     (machine.folder / "Caddyfile").write_text(site)
     command = [program("caddy"), "run", "--adapter", "caddyfile", "--config", machine.folder / "Caddyfile"]
@@ -117,7 +119,8 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     unit = dict(line.split("=", 1) for line in machine.deploy_file("shopdoor.service").splitlines() if "=" in line)
     assert pwd.getpwnam(unit["User"]).pw_uid == machine.home.stat().st_uid != 0
     web = machine.start("web", *shlex.split(unit["ExecStart"].replace("%%", "%")))
-    *schedule, cron_command = machine.deploy_file("crontab").split(maxsplit=5)
+    sender_line = machine.deploy_file("crontab").splitlines()[0].partition(" 2>&1 |")[0]  # not into the system's log
+    *schedule, cron_command = sender_line.split(maxsplit=5)
     assert schedule == ["*"] * 5
     machine.start("cron", "/bin/sh", "-c", "exec " + cron_command.replace(r"\%", "%"))
     save_example("headers_shop.py", machine.folder)
@@ -133,7 +136,8 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     tls = ssl.create_default_context()
     browser = Browser(f"https://localhost:{port}", tls)
     wait_for(lambda: browser.get("/account/health").status == 200)
-    assert "PROBLEM" not in machine.run(machine.shopdoor, "doctor", "--send-to", ADMIN, **owner).stdout
+    no_dns = {"SHOPDOOR_RESOLVER": f"127.0.0.1:{free_port()}"}
+    assert "PROBLEM" not in machine.run(machine.shopdoor, "doctor", "--send-to", ADMIN, **owner, **no_dns).stdout
 
     for open_page in ("/", "/?optional=0", "/?optional=1"):
         assert json.loads(browser.get(open_page, FORGED).text) == GUEST
@@ -144,7 +148,7 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     assert browser.submit("/account/signup", email=ANN).status == 302
     [mail] = wait_for(lambda: server.to(ANN))
     assert browser.submit(mail.link, password=PASSWORD).headers["Location"] == "/members/x?a=1"
-    identity = {"id": json.loads(browser.get("/account/session").text)["id"], "email": ANN}
+    identity = GUEST | {"User": json.loads(browser.get("/account/session").text)["id"], "Email": ANN}
     assert [json.loads(browser.get(page, FORGED).text) for page in ("/members/x", "/")] == [identity] * 2
 
     # Four visitors who never finish their posts hold neither of the two workers.
