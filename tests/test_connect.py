@@ -1,14 +1,18 @@
 """The shop learns who is signed in. The examples are taken from docs/connect.md."""
 
+import ast
 import json
 import re
 import runpy
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
 from flask import Flask, session
 
+from shopdoor import heartbeats
+from shopdoor.accounts import customers
 from shopdoor.errors import Problem
 from shopdoor.web import mount
 from tests.support.docs import save_example
@@ -16,6 +20,7 @@ from tests.support.http import Browser
 from tests.support.shop import OTHER_PASSWORD, PASSWORD, free_port, is_listening, program, running, wait_for
 
 ANN = "o'hara@example.com"
+KEY = "0123456789abcdef"
 LOGIN = "https://shop.example.com/account/login"
 
 
@@ -80,6 +85,97 @@ def test_the_check_works_while_a_writer_holds_the_database(shop):
     with closing(sqlite3.connect(shop.home.db.path)) as writer:
         writer.execute("BEGIN IMMEDIATE")
         assert [ann.open(path).status_code for path in ("/session", "/auth/nginx", "/health")] == [200, 200, 200]
+
+
+def test_an_imported_id_is_passed_on_in_ascii(shop):
+    ann = shop.customer(ANN)
+    shop.sql("UPDATE accounts SET external_id = 'Nº 5@100%'")
+    assert ann.open("/auth/nginx").headers["Remote-External-Id"] == "N%C2%BA%205@100%25"
+
+
+def read_changes(shop, after="", key=KEY):
+    return shop.visitor().open(f"/changes?after={after}", headers={"Authorization": f"Bearer {key}"})
+
+
+def disable_and_enable(shop, times):
+    with shop.home.db.write() as tx:
+        for _ in range(times):
+            customers.disable(tx, 1, admin_id=1)
+            customers.enable(tx, 1, admin_id=1)
+
+
+def test_changes_need_the_key(shop):
+    assert read_changes(shop, key="").status_code == 404
+    shop.configure(shop_key=KEY)
+    assert [read_changes(shop, key=key).status_code for key in ("", KEY[:-1], "é")] == [401] * 3
+    assert heartbeats.last(shop.path, "shop_asked", shop.now()) is None
+    assert [read_changes(shop, after).status_code for after in ("", "x", "0-" + "9" * 30)] == [200, 400, 400]
+    assert heartbeats.last(shop.path, "shop_asked", shop.now())
+
+
+def test_changes_come_in_order_with_the_present_address(shop):
+    shop.configure(shop_key=KEY)
+    shop.customer(ANN)
+    [public_id] = shop.column("SELECT public_id FROM accounts")
+    start = read_changes(shop).json["next"]
+    disable_and_enable(shop, 51)
+    first = read_changes(shop, start).json
+    assert [change["event"] for change in first["changes"]] == ["disabled", "enabled"] * 50
+    assert first["changes"][0] == {"id": public_id, "external_id": None, "event": "disabled", "email": ANN}
+    shop.cli("erase", ANN, "--yes")
+    rest = read_changes(shop, first["next"]).json
+    assert [(each["event"], each["email"]) for each in rest["changes"]] == [
+        (event, None) for event in ("disabled", "enabled", "erased")
+    ]
+    assert read_changes(shop, rest["next"]).json == {"changes": [], "next": rest["next"]}
+
+
+def test_only_a_cursor_that_has_missed_changes_is_too_old(shop):
+    shop.configure(shop_key=KEY)
+    shop.customer(ANN)
+    behind = read_changes(shop).json["next"]
+    disable_and_enable(shop, 1)
+    caught_up = read_changes(shop).json["next"]
+    shop.skip(366 * 86400)
+    shop.send()
+    assert [read_changes(shop, after).status_code for after in (behind, caught_up, "")] == [410, 200, 200]
+    assert "too old" in read_changes(shop, behind).json["error"]
+
+
+def test_a_cursor_from_before_a_restore_is_told_so(shop, tmp_path):
+    shop.customer(ANN)
+    disable_and_enable(shop, 1)
+    shop.cli("backup", tmp_path / "backup.zip")
+    disable_and_enable(shop, 1)
+    shop.configure(shop_key=KEY)
+    before = read_changes(shop).json["next"]
+    shop.home.close()
+    assert shop.cli("restore", tmp_path / "backup.zip", "--yes").returncode == 0
+    shop.configure()
+    stale = read_changes(shop, before)
+    assert stale.status_code == 410 and "restore" in stale.json["error"]
+    assert read_changes(shop, read_changes(shop, stale.json["next"]).json["next"]).json["changes"] == []
+
+
+def test_connect_makes_one_key_and_finds_shopdoors_address(shop):
+    unit = shop.path / "deploy/shopdoor.service"
+    unit.write_text(unit.read_text().replace(":8000", ":8123"))
+    assert "systemctl restart" in shop.cli("connect", "django").stdout
+    assert "systemctl restart" not in shop.cli("connect", "wordpress").stdout
+    shop.configure()
+    for name in ("shopdoor.php", "shopdoor_django.py"):
+        bridge = shop.path / "deploy" / name
+        assert shop.home.settings.shop_key in bridge.read_text() and "127.0.0.1:8123" in bridge.read_text()
+        assert bridge.stat().st_mode & 0o777 == 0o600
+
+
+def test_any_key_stays_text_in_the_bridges(shop):
+    key = "'\"$x{y}?>\\" * 2
+    for name in ("django", "wordpress"):
+        assert shop.cli("connect", name, shop_key=key).returncode == 0
+    python = re.search("^KEY = (.*)", (shop.path / "deploy/shopdoor_django.py").read_text(), re.M)[1]
+    php = [program("php"), "-r", r"require $argv[1]; echo Shopdoor\KEY;", shop.path / "deploy/shopdoor.php"]
+    assert ast.literal_eval(python) == subprocess.check_output(php, text=True) == key
 
 
 def test_health_follows_the_alerts_and_gives_no_detail(shop):

@@ -1,3 +1,4 @@
+import html
 import http.cookiejar
 import re
 import urllib.parse
@@ -40,6 +41,7 @@ class Browser:
         page = self.get(path).text
         hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page))
         action = re.findall(r'<form method="post" action="([^"]+)"', page)[-1]
+        action = urllib.parse.urljoin(urllib.parse.urljoin(self.origin, path), html.unescape(action))
         return lambda: self.get(action, headers, urllib.parse.urlencode(hidden | fields).encode())
 
     def submit(self, path, headers=None, **fields):
