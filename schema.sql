@@ -25,7 +25,7 @@ CREATE INDEX external_ids ON accounts (external_id) WHERE external_id IS NOT NUL
 -- Lets a restore erase again whoever was erased after the backup.
 CREATE TABLE erasures (public_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
 
--- Keyed hashes of the addresses that customers have left, so that importing an old file brings nobody back.
+-- Salted hashes of the addresses that customers have left, so that importing an old file brings nobody back.
 CREATE TABLE former_addresses (fingerprint BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 
 -- What the shop must follow, for /changes.

@@ -91,7 +91,8 @@ def record(
 
 def purge(tx: Tx, before: int, limit: int) -> int:
     """The only way past the trigger that refuses deletions."""
-    oldest = "SELECT id FROM (SELECT id, at FROM audit ORDER BY id LIMIT :limit) WHERE at < :before"
+    # There is no index on the time. The search looks past any rows that a wrong clock dated too late.
+    oldest = "SELECT id FROM (SELECT id, at FROM audit ORDER BY id LIMIT 10000) WHERE at < :before LIMIT :limit"
     if not tx.value(oldest, limit=limit, before=before):
         return 0
     tx.run("INSERT INTO audit_horizon VALUES (:before)", before=before)

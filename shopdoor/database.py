@@ -16,7 +16,6 @@ from shopdoor.assets import SCHEMA
 from shopdoor.clock import Clock
 from shopdoor.errors import Problem
 from shopdoor.locks import lock_in_turn
-from shopdoor.locks import try_lock as try_lock
 from shopdoor.logs import log
 
 SCHEMA_VERSION = 2
@@ -125,6 +124,12 @@ class Database:
             yield tx
         for line in tx.log_lines:
             log.info(line)
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[Tx]:
+        """A write that is always rolled back."""
+        with _errors_as_problems(), self._write_lock(), self._writer.connect() as connection:
+            yield Tx(self, connection)
 
     @contextmanager
     def exclusive(self) -> Iterator[sqlite3.Connection]:

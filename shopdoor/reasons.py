@@ -12,6 +12,7 @@ _CREDENTIALS = "Check SMTP_USER and SMTP_PASSWORD, or API_KEY."
 _MECHANISM = "Check SMTP_SECURITY, since many offer it only once encrypted, and that your provider allows it."
 _VERIFY = "Check that your provider has verified MAIL_FROM, and that SMTP_USER may send through it."
 _ACCOUNT = "Ask your provider whether the account is suspended or over its quota, and whether MAIL_FROM is verified."
+_RATE = "If it lasts, ask your provider whether it has trouble, or for a higher rate."
 _LOG = "Check POSTFIX_LOG, and that Shopdoor's user may read it and its rotated copy (on Debian, group adm)."
 
 
@@ -37,7 +38,8 @@ class Reason(StrEnum):
     # Not sent, perhaps for this mail alone
     POLICY = "policy", "the mail server refused it, and the cause may be the shop's account there", _ACCOUNT
     BARRED = "barred", "the mail server refuses this mail, though it takes others"
-    RATE = "rate", "the provider asked us to slow down", "If it lasts, ask your provider for a higher rate or quota."
+    RATE = "rate", "the mail server is putting mail off, as it does to slow a sender down", _RATE
+    RECONNECT = "reconnect", "the mail server put it off, perhaps because it takes only so many mails on a connection"
     BUSY = "busy", "the mail server asked us to try later"
     CUT = "cut", "the connection broke before the mail was handed over"
     LATE = "late", "the sender ran out of time before the mail was handed over"

@@ -2,11 +2,12 @@
 
 import logging
 import re
-import socket
 from typing import Any
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
+
+from shopdoor.web.admission import THREADS
 
 
 def _drop_queries(record: logging.LogRecord) -> bool:
@@ -16,21 +17,17 @@ def _drop_queries(record: logging.LogRecord) -> bool:
     return True
 
 
-def _accept_only_with_data(server: Any) -> None:
-    """Browsers open spare connections, and each would hold a sync worker until it timed out."""
-    for listener in server.LISTENERS:
-        if listener.family != socket.AF_UNIX and hasattr(socket, "TCP_DEFER_ACCEPT"):
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 600)
-
-
 class Server(BaseApplication):
     def __init__(self, app: Flask, bind: str, workers: int) -> None:
         self._app = app
-        # Sync workers are the fastest here, and each holds at most one password hash in memory.
         self._options = {
             "bind": bind,
             "workers": workers,
-            "when_ready": _accept_only_with_data,
+            "threads": THREADS,
+            # The shop's own cookies and headers come too.
+            "limit_request_field_size": 32768,
+            "limit_request_fields": 1000,
+            "limit_request_line": 8190,
             "forwarder_headers": "",
             "control_socket_disable": True,
         }

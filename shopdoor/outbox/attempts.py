@@ -1,9 +1,9 @@
 """An attempt is one submission of a mail. It shows that a submission began, not that a mail arrived."""
 
-from shopdoor.clock import HOUR
 from shopdoor.database import Tx
-from shopdoor.outbox import queue, resolutions
+from shopdoor.outbox import queue, resolutions, signup_cap
 from shopdoor.outbox.rows import SELECT_ATTEMPTS, Attempt, Outcome
+from shopdoor.reasons import Reason
 
 
 def begin(
@@ -48,7 +48,7 @@ def accept(tx: Tx, attempt_id: int, intent_id: int, code: int | None, correlatio
 
 def mark_not_sent(tx: Tx, attempt_id: int, intent_id: int, reason: str | None, code: int | None) -> None:
     if _end(tx, attempt_id, "not_sent", reason=reason, code=code):
-        tx.run("DELETE FROM signup_mails WHERE attempt_id = :id", id=attempt_id)
+        signup_cap.give_back(tx, attempt_id)
     else:
         resolutions.add_evidence(tx, attempt_id, "absent", None)
     queue.wake(tx, intent_id)
@@ -68,25 +68,25 @@ def unknowns(tx: Tx, limit: int = -1, offset: int = 0, *, unsettled_only: bool =
     return tx.rows(Attempt, select, limit=limit, offset=offset)
 
 
-def latest(tx: Tx, limit: int) -> list[Attempt]:
-    """Those with an outcome, the newest first."""
-    return tx.rows(Attempt, f"{SELECT_ATTEMPTS} WHERE +outcome <> 'submitting' ORDER BY id DESC LIMIT :n", n=limit)
+def reconsider(tx: Tx, attempt_id: int, intent_id: int, reason: Reason) -> None:
+    """Other attempts have shown that this refusal meant something else. It stays not sent."""
+    tx.run("UPDATE attempts SET reason = :reason WHERE id = :id AND outcome = 'not_sent'", id=attempt_id, reason=reason)
+    queue.wake(tx, intent_id)
 
 
-def overtaken(tx: Tx, intent_id: int) -> bool:
-    """Other mail has been accepted since this intent's was first refused, so the fault is not the whole shop's."""
-    first_refusal = "SELECT min(id) FROM attempts WHERE intent_id = :intent AND outcome = 'not_sent'"
-    since = tx.column(f"SELECT outcome FROM attempts WHERE id > ({first_refusal}) LIMIT 200", intent=intent_id)
-    return "accepted" in since
+def last_accepted(tx: Tx) -> Attempt | None:
+    accepted = "outcome <> 'submitting' AND outcome = 'accepted'"  # the first half lets SQLite use the index
+    return tx.row(Attempt, f"{SELECT_ATTEMPTS} WHERE {accepted} ORDER BY started_at DESC, id DESC LIMIT 1")
 
 
-def count_signup_mail(tx: Tx, attempt_id: int) -> None:
-    tx.run("INSERT INTO signup_mails VALUES (:id, :now)", id=attempt_id)
+def after(tx: Tx, attempt: Attempt | None) -> list[Attempt]:
+    """Up to 1,000 that began after this one, the newest first."""
+    select = f"{SELECT_ATTEMPTS} WHERE id > :id ORDER BY id DESC LIMIT 1000"
+    return tx.rows(Attempt, select, id=attempt.id if attempt else 0)
 
 
-def signup_mails_in_last_hour(tx: Tx) -> int:
-    return int(tx.value("SELECT count(*) FROM signup_mails WHERE at > :since", since=tx.now - HOUR))
-
-
-def purge_signup_mails(tx: Tx) -> None:
-    tx.run("DELETE FROM signup_mails WHERE at <= :since", since=tx.now - HOUR)
+def was_refused_before(tx: Tx, intent_id: int, mail: int, accepted: Attempt | None) -> bool:
+    """This mail was refused, and other mail was accepted after that."""
+    refused = """SELECT 1 FROM attempts
+                 WHERE intent_id = :intent AND mail = :mail AND id < :accepted AND reason = 'policy'"""
+    return bool(accepted and tx.value(refused, intent=intent_id, mail=mail, accepted=accepted.id))

@@ -29,3 +29,18 @@ def leases_recovered(tx: Tx, since: int) -> int:
 
 def expired_unsent(tx: Tx, since: int) -> int:
     return int(tx.value("SELECT count(*) FROM intents WHERE state = 'unsent' AND closed_at > :t", t=since))
+
+
+def mailed_links(tx: Tx, start: int, end: int) -> list[tuple[str, bool]]:
+    """For the newest signup and reset links accepted in this period: the address's domain, and if it was opened."""
+    links = tx.tuples(
+        """SELECT lower(substr(email, instr(email, '@') + 1)), opened_at NOT NULL OR intents.state = 'used'
+           FROM (SELECT intent_id, started_at FROM attempts
+                 WHERE outcome <> 'submitting' AND outcome = 'accepted' AND started_at BETWEEN :start AND :end
+                 ORDER BY started_at DESC LIMIT 1000)
+           JOIN intents ON intents.id = intent_id JOIN accounts ON accounts.id = account_id
+           WHERE purpose IN ('verify', 'reset') GROUP BY intent_id ORDER BY max(started_at) DESC""",
+        start=start,
+        end=end,
+    )
+    return [(domain, bool(opened)) for domain, opened in links]

@@ -19,8 +19,9 @@ def report(tx: Tx, source: Source, reason: str, at: int | None = None) -> None:
     tx.run("REPLACE INTO faults VALUES (:source, :reason, :at)", source=source, reason=reason, at=at or tx.now)
 
 
-def clear(tx: Tx, source: Source) -> None:
-    tx.run("DELETE FROM faults WHERE source = :source", source=source)
+def clear(tx: Tx, source: Source) -> bool:
+    """True if there was such a fault."""
+    return bool(tx.run("DELETE FROM faults WHERE source = :source", source=source))
 
 
 def current(tx: Tx) -> dict[Source, Fault]:

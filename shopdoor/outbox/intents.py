@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from shopdoor.clock import SLACK, is_future
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.keys import Keys, new_token
@@ -9,7 +10,7 @@ from shopdoor.outbox import queue, resolutions
 from shopdoor.outbox.purposes import SIGNUP, Purpose
 from shopdoor.outbox.rows import LINK_STATES, Intent
 
-_LINK_WORKS = f"state IN {LINK_STATES} AND expires_at > :now"
+_LINK_WORKS = f"state IN {LINK_STATES} AND expires_at > :now AND created_at <= :now + {SLACK}"
 _ACTIVE = "SELECT * FROM intents WHERE account_id = :account AND purpose = :purpose AND state = 'active'"
 # For a query on accounts.
 HAS_WORKING_LINK = f"EXISTS (SELECT 1 FROM intents WHERE account_id = accounts.id AND {_LINK_WORKS})"
@@ -76,9 +77,9 @@ def _upsert(
                   :now, :now, :now, :now + :lifetime
            FROM intents WHERE account_id = :account AND purpose = :purpose
            ON CONFLICT (account_id, purpose) WHERE state = 'active' AND token_hash NOT NULL DO UPDATE SET
-               asked_at = max(asked_at, :now),
-               resend_at = iif(:resend, max(asked_at, :now), resend_at),
-               due_at = iif(mailed >= :mailed AND due_at < :now, due_at, :now),
+               asked_at = iif(asked_at > :future, :now, max(asked_at, :now)),
+               resend_at = iif(:resend, :now, resend_at),
+               due_at = iif(mailed >= :mailed AND due_at < :now AND priority < :signup, due_at, :now),
                mailed = max(mailed, :mailed),
                priority = min(priority, :priority),
                language = coalesce(:language, language),
@@ -91,6 +92,8 @@ def _upsert(
         priority=purpose.priority + (request.earlier_posts if purpose.priority == SIGNUP else 0),
         language=request.language,
         resend=request.resend,
+        future=tx.now + SLACK,
+        signup=SIGNUP,
         lifetime=purpose.lifetime(home.settings),
     )
     text = f"{recipient} {token} {request.return_to}"
@@ -107,12 +110,16 @@ def ask(
         Intent,
         """SELECT intents.* FROM intents LEFT JOIN payloads ON intent_id = id
            WHERE account_id = :account AND purpose = :purpose AND state = 'active'
-             AND (10 * (expires_at - :now) <= expires_at - created_at OR substr(sealed, 1, 4) IS NOT :label)""",
+             AND (10 * (expires_at - :now) <= expires_at - created_at OR substr(sealed, 1, 4) IS NOT :label
+                  OR created_at > :future)""",
+        future=tx.now + SLACK,
         account=account_id,
         purpose=purpose,
         label=home.keys.label,
     )
-    if stale:
+    if stale and is_future(stale.created_at, tx.now):
+        _close(tx, stale.id, "revoked")
+    elif stale:
         (expire if stale.expires_at <= tx.now else supersede)(tx, stale.id)
     return _upsert(tx, home, account_id, purpose, recipient, request, mailed)
 
@@ -191,6 +198,13 @@ def revoke_account(tx: Tx, account_id: int) -> None:
 
 def revoke_everything(tx: Tx) -> None:
     _revoke(tx, "true")
+
+
+def revoke_future_links(tx: Tx) -> None:
+    """A link that was made while the clock ran ahead would outlive its lifetime."""
+    ahead = f"SELECT id FROM intents WHERE token_hash NOT NULL AND created_at > :now + {SLACK}"
+    for intent_id in tx.column(f"{ahead} AND state = 'active' UNION ALL {ahead} AND closed_at > :now"):
+        _close(tx, intent_id, "revoked", f"state IN {LINK_STATES}")
 
 
 def past_expiry(tx: Tx, limit: int) -> list[Intent]:

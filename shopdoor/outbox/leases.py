@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from shopdoor import audit
+from shopdoor.clock import SLACK
 from shopdoor.database import Tx
 from shopdoor.outbox import attempts
 
@@ -32,6 +33,10 @@ def renew(tx: Tx, lease_id: int, duration: int) -> bool:
     update = """UPDATE leases SET seen_at = :now, expires_at = max(expires_at, :now + :duration)
                 WHERE id = :id AND state = 'held' AND expires_at > :now"""
     return bool(tx.run(update, id=lease_id, duration=duration))
+
+
+def has_successor(tx: Tx, lease_id: int) -> bool:
+    return bool(tx.value("SELECT 1 FROM leases WHERE state = 'held' AND expires_at > :now AND id > :id", id=lease_id))
 
 
 def release(tx: Tx, lease_id: int) -> None:
@@ -64,10 +69,10 @@ def end_all(tx: Tx) -> None:
 
 
 def latest(tx: Tx, limit: int) -> list[Lease]:
-    """The newest, and any older ones that are still held, oldest first."""
-    select = """SELECT * FROM leases WHERE id IN (SELECT id FROM leases WHERE state = 'held')
-                                        OR id > (SELECT max(id) FROM leases) - :limit ORDER BY id"""
-    return tx.rows(Lease, select, limit=limit)
+    """The newest and any older ones that are still held, oldest first. None from a clock that ran ahead."""
+    newest = f"SELECT id FROM leases WHERE seen_at <= :now + {SLACK} ORDER BY id DESC LIMIT :limit"
+    held = f"SELECT id FROM leases WHERE state = 'held' AND seen_at <= :now + {SLACK}"
+    return tx.rows(Lease, f"SELECT * FROM leases WHERE id IN ({newest}) OR id IN ({held}) ORDER BY id", limit=limit)
 
 
 def purge(tx: Tx, ended_before: int, limit: int) -> int:

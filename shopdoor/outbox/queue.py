@@ -1,12 +1,16 @@
 """The queue is the intents that are mailed and have a `due_at`: the time at which the sender next looks at them."""
 
+from shopdoor.clock import MINUTE
 from shopdoor.database import Tx
 from shopdoor.outbox.purposes import NORMAL, SIGNUP, URGENT
 from shopdoor.outbox.rows import Intent
+from shopdoor.outbox.signup_cap import Room
 
 _UNSETTLED = "SELECT intent_id FROM attempts WHERE outcome = 'unknown' AND settled = 0"
 _UNCAPPED = f"mailed = 1 AND priority IN ({URGENT}, {NORMAL})"
 _CAPPED = f"mailed = 1 AND priority >= {SIGNUP}"
+# Asked for a moment ago, by one of a client's first three posts.
+_MAY_USE_RESERVE = f"mailed = 1 AND priority IN {(SIGNUP, SIGNUP + 1, SIGNUP + 2)} AND due_at > :now - {5 * MINUTE}"
 
 
 def schedule(tx: Tx, intent_id: int, due_at: int | None, *, behind_signup_cap: bool = False) -> None:
@@ -26,12 +30,17 @@ def wake(tx: Tx, intent_id: int) -> None:
     tx.run(update, id=intent_id)
 
 
-def due(tx: Tx, limit: int, *, with_signups: bool, by: int | None = None) -> list[Intent]:
+def wake_postponed(tx: Tx) -> None:
+    tx.run(f"UPDATE intents SET due_at = :now WHERE {_UNCAPPED} AND due_at > :now")
+
+
+def due(tx: Tx, limit: int, signups: Room, by: int | None = None) -> list[Intent]:
     """In the order of sending."""
-    select = "SELECT * FROM intents WHERE {} AND due_at <= :by ORDER BY priority, due_at LIMIT :limit"
-    found = tx.rows(Intent, select.format(_UNCAPPED), by=by or tx.now, limit=limit)
-    if with_signups and len(found) < limit:
-        found += tx.rows(Intent, select.format(_CAPPED), by=by or tx.now, limit=limit - len(found))
+    select = "SELECT * FROM intents WHERE {} AND due_at <= :by ORDER BY priority, due_at {} LIMIT :limit"
+    found = tx.rows(Intent, select.format(_UNCAPPED, ""), by=by or tx.now, limit=limit)
+    if room := min(limit - len(found), signups.mails):
+        capped = select.format(_MAY_USE_RESERVE, "DESC") if signups.in_reserve else select.format(_CAPPED, "")
+        found += tx.rows(Intent, capped, by=by or tx.now, limit=room)
     return found
 
 

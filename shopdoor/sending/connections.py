@@ -15,6 +15,7 @@ from shopdoor.sending.contract import Result, Session, Transport, Unavailable
 from shopdoor.sending.dispatch import Claim
 
 IDLE_TIMEOUT = 2 * SECOND
+STALLED_AFTER = 15 * SECOND
 
 
 class Connected(NamedTuple):
@@ -81,7 +82,31 @@ class Pool:
     def __init__(self, new_connection: Callable[[], Connection]) -> None:
         self._new_connection = new_connection
         self.idle: list[Connection] = []
-        self.connecting = self.in_flight = 0
+        self.connecting = 0
+        self._busy_since: dict[Connection, int] = {}
+        self._accepted_since = 0  # when the latest mail to be accepted was submitted
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._busy_since)
+
+    @property
+    def is_quiet(self) -> bool:
+        """No answer is expected soon."""
+        return len(self._stalled()) == self.in_flight
+
+    def _stalled(self) -> list[int]:
+        return [since for since in self._busy_since.values() if since < monotonic() - STALLED_AFTER]
+
+    def room(self, most: int) -> int:
+        """How many more mails may be in flight.
+
+        A server that hangs holds a connection for the whole ACK_TIMEOUT. So one more mail may always try it, and once
+        that is accepted the hung connections no longer count.
+        """
+        stalled = self._stalled()
+        overtaken = sum(since < self._accepted_since for since in stalled)
+        return max(most + overtaken, len(stalled) + 1, self.in_flight) - self.in_flight
 
     def __len__(self) -> int:
         return len(self.idle) + self.connecting + self.in_flight
@@ -92,12 +117,15 @@ class Pool:
             self.connecting += 1
 
     def submit(self, claim: Claim) -> None:
-        self.idle.pop().submit(claim)
-        self.in_flight += 1
+        connection = self.idle.pop()
+        self._busy_since[connection] = monotonic()
+        connection.submit(claim)
 
     def note(self, event: Event) -> None:
         if isinstance(event, Submitted):
-            self.in_flight -= 1
+            since = self._busy_since.pop(event.connection)
+            if event.result.outcome == "accepted":
+                self._accepted_since = max(self._accepted_since, since)
         else:
             self.connecting -= 1
         if not isinstance(event, ConnectFailed):

@@ -49,7 +49,7 @@ class Result(NamedTuple):
     code: int | None = None
     correlation: str | None = None
     retry_after: int = 0
-    about_recipient: bool = False  # a temporary refusal that is surely no throttle, such as greylisting
+    about_recipient: bool = False  # a temporary refusal that is no throttle, such as greylisting
 
 
 class Question(NamedTuple):

@@ -9,10 +9,12 @@ from shopdoor.database import Tx
 from shopdoor.errors import describe
 from shopdoor.home import Home
 from shopdoor.logs import log
-from shopdoor.outbox import attempts, faults, intents, leases, queue, resolutions
+from shopdoor.outbox import attempts, faults, intents, leases, queue, resolutions, signup_cap
 from shopdoor.outbox.history import History, load_history
+from shopdoor.outbox.purposes import SIGNUP
 from shopdoor.outbox.rows import Intent
 from shopdoor.reasons import STOPS_ALL_MAIL, Reason
+from shopdoor.sending import blame
 from shopdoor.sending.compose import Composer
 from shopdoor.sending.contract import Mail, Result, Transport
 from shopdoor.sending.lease import Lease
@@ -42,17 +44,22 @@ class Dispatcher:
         self._home, self._transport, self._lease, self._looked_up = home, transport, lease, looked_up
         self._composer = Composer(home)
         self._template_failed = False
+        self._retry_through = 0
 
     def _rules(self, signups_capped: bool = False) -> Rules:
-        return Rules.of(self._transport)._replace(lease_id=self._lease.id, signups_capped=signups_capped)
+        return Rules.of(self._transport)._replace(retry_through=self._retry_through, signups_capped=signups_capped)
 
-    def _signup_room(self, tx: Tx) -> int:
-        return self._home.settings.signup_mails_per_hour - attempts.signup_mails_in_last_hour(tx)
+    def _signup_room(self, tx: Tx) -> signup_cap.Room:
+        return signup_cap.room(tx, self._home.settings.signup_mails_per_hour)
 
     def replan(self) -> None:
         """Waits are judged by this run's settings, so look again at all that an earlier run put off."""
         with self._home.db.read() as tx:
-            times = {each: next_step(load_history(tx, each), self._rules(), tx.now).at for each in queue.postponed(tx)}
+            postponed = [load_history(tx, each) for each in queue.postponed(tx)]
+        # One mail finds out whether the shop is still refused.
+        last_tries = [each.attempts[-1] for each in postponed if each.attempts]
+        self._retry_through = min((each.id for each in last_tries if each.reason is Reason.POLICY), default=0)
+        times = {each.intent: next_step(each, self._rules(), tx.now).at for each in postponed}
         sooner = [each for each, at in times.items() if at is not None and (each.due_at is None or at < each.due_at)]
         for start in range(0, len(sooner), 200):
             with self._home.db.write() as tx:
@@ -61,19 +68,20 @@ class Dispatcher:
 
     def anything_due(self) -> bool:
         with self._home.db.read() as tx:
-            return bool(queue.due(tx, 1, with_signups=self._signup_room(tx) > 0))
+            return bool(queue.due(tx, 1, self._signup_room(tx)))
 
     def claim(self, tx: Tx, slots: int, look_ahead: int = 0) -> Claims:
         """Begin an attempt for each of `slots` idle connections, and count up to `look_ahead` more that are ready."""
-        if tx.now >= self._lease.expires_at:
+        if not self._lease.is_held(tx.now):
             return Claims([])
-        signup_room = self._signup_room(tx)
-        due = queue.due(tx, slots + look_ahead, with_signups=signup_room > 0)
+        room = self._signup_room(tx)
+        due, signup_room = queue.due(tx, slots + look_ahead, room), room.mails
         claimed: list[Claim] = []
         for position, intent in enumerate(due):
             history = load_history(tx, intent)
             try:
-                ready = self._prepare(tx, history, self._rules(signups_capped=signup_room <= 0))
+                capped = signup_room <= 0 or (room.in_reserve and intent.priority < SIGNUP)
+                ready = self._prepare(tx, history, self._rules(signups_capped=capped))
             except _TemplateFailed as error:
                 self._put_off(tx, intent, error)
                 continue
@@ -158,33 +166,43 @@ class Dispatcher:
             fingerprint=fingerprint,
         )
         if step.signup:
-            attempts.count_signup_mail(tx, attempt_id)
+            signup_cap.take(tx, attempt_id)
         return Claim(attempt_id, intent, step, mail)
 
     def may_finish(self, claim: Claim) -> bool:
         """Asked just before the end-of-message: none is written for an expired lease or an expired link."""
-        return self._home.db.clock() < min(self._lease.expires_at, claim.intent.expires_at)
+        now = self._home.db.clock()
+        return self._lease.is_held(now) and now < claim.intent.expires_at
 
     def record(self, tx: Tx, claim: Claim, result: Result) -> None:
         if tx.now >= self._lease.expires_at:
             leases.recover(tx, self._lease.id)  # what follows is then kept as a resolution
-        attempt_id, intent_id = claim.attempt_id, claim.intent.id
         if result.outcome == "accepted":
-            attempts.accept(tx, attempt_id, intent_id, result.code, result.correlation)
-            if claim.step.action is Action.REPLAY:
-                resolutions.mark_replayed(tx, intent_id, claim.step.mail)
-            if claim.step.action is Action.REPLAY or not claim.intent.purpose.has_link:
-                queue.wake(tx, intent_id)  # a request may be pending, or a notice finished
+            self._record_acceptance(tx, claim, result)
         elif result.outcome == "not_sent":
-            attempts.mark_not_sent(tx, attempt_id, intent_id, result.reason, result.code)
+            _record_refusal(tx, claim, result)
         else:
-            attempts.mark_unknown(tx, attempt_id, intent_id, result.reason, result.code)
-        if result.reason is Reason.RATE:
-            faults.report(tx, "rate", result.reason, tx.now + result.retry_after)
-        elif result.reason in STOPS_ALL_MAIL or (
-            result.reason is Reason.POLICY and not attempts.overtaken(tx, intent_id)
-        ):
-            faults.report(tx, "submit", result.reason)
+            attempts.mark_unknown(tx, claim.attempt_id, claim.intent.id, result.reason, result.code)
+
+    def _record_acceptance(self, tx: Tx, claim: Claim, result: Result) -> None:
+        intent = claim.intent
+        attempts.accept(tx, claim.attempt_id, intent.id, result.code, result.correlation)
+        if claim.step.action is Action.REPLAY:
+            resolutions.mark_replayed(tx, intent.id, claim.step.mail)
+        if claim.step.action is Action.REPLAY or not intent.purpose.has_link:
+            queue.wake(tx, intent.id)  # a request may be pending, or a notice finished
+        self._retry_through = max(self._retry_through, claim.attempt_id)
+        if faults.clear(tx, "submit"):
+            queue.wake_postponed(tx)
+
+
+def _record_refusal(tx: Tx, claim: Claim, result: Result) -> None:
+    reason = blame.reason_for(tx, claim.intent.id, claim.step.mail, result.reason)
+    attempts.mark_not_sent(tx, claim.attempt_id, claim.intent.id, reason, result.code)
+    if reason is Reason.RATE:
+        faults.report(tx, "rate", reason, tx.now + result.retry_after)
+    elif reason in STOPS_ALL_MAIL or reason is Reason.POLICY:
+        faults.report(tx, "submit", reason)
 
 
 def _language(history: History, step: Step) -> str | None:
@@ -200,5 +218,5 @@ def _start_time(tx: Tx, intent: Intent) -> int:
 def outstanding(tx: Tx, rules: Rules) -> int:
     """Active intents whose mail is due, backing off, in flight or unsettled."""
     # A double click is in the queue until the sender has looked at it, but nothing is owed for it.
-    steps = [next_step(load_history(tx, each), rules, tx.now) for each in queue.due(tx, 50, with_signups=False)]
+    steps = [next_step(load_history(tx, each), rules, tx.now) for each in queue.due(tx, 50, signup_cap.Room())]
     return queue.size(tx) - sum(step.action is Action.NOTHING for step in steps)

@@ -1,8 +1,8 @@
 """A run's hold on its lease."""
 
-from shopdoor.clock import SECOND, monotonic
+from shopdoor.clock import SECOND, is_future, monotonic
 from shopdoor.home import Home
-from shopdoor.outbox import leases
+from shopdoor.outbox import clock_repair, leases
 
 
 class Lease:
@@ -12,12 +12,18 @@ class Lease:
 
     def take(self, outstanding: int) -> bool:
         with self._db.write() as tx:
+            clock_repair.repair(tx)
             self.id = leases.take(tx, self.duration, outstanding) or 0
         self.expires_at, self._renewed_at = tx.now + self.duration, monotonic()
         return bool(self.id)
 
-    def is_held(self) -> bool:
-        return self._db.clock() < self.expires_at
+    def is_held(self, now: int) -> bool:
+        """Not once it has expired, nor if it was taken by a clock that ran ahead."""
+        return now < self.expires_at and not is_future(self.expires_at - self.duration, now)
+
+    def has_successor(self) -> bool:
+        with self._db.read() as tx:
+            return leases.has_successor(tx, self.id)
 
     def is_due_for_renewal(self) -> bool:
         return monotonic() >= self._renewed_at + self.duration // 3

@@ -21,9 +21,9 @@ class LookedUp(NamedTuple):
     failure: Reason | None
 
 
-def _question(tx: Tx, attempt: Attempt) -> Question:
+def question_about(tx: Tx, attempt: Attempt) -> Question:
     key = intents.by_id(tx, attempt.intent_id).mail_key(attempt.mail)
-    return Question(attempt.id, key, attempt.started_at, attempt.ended_at)
+    return Question(attempt.id, key, attempt.started_at, attempt.ended_at, attempt.correlation)
 
 
 class Lookups:
@@ -57,7 +57,7 @@ class Lookups:
             batch = due[: self._transport.lookup_batch]
             self.has_questions = len(due) > len(batch)
             self._wanted -= {row.id for row in batch}
-            questions = [_question(tx, attempt) for attempt in batch]
+            questions = [question_about(tx, attempt) for attempt in batch]
             threading.Thread(target=self._ask, args=(batch, questions, tx.now), daemon=True).start()
 
     def _is_due(self, attempt: Attempt, now: int) -> bool:

@@ -1,16 +1,18 @@
 """What a run does besides sending: recovering dead runs, closing what has expired, deleting what is no longer kept."""
 
-from shopdoor import audit, markers
-from shopdoor.accounts import changes, customers, limits, signins
+from shopdoor import audit, heartbeats, markers
+from shopdoor.accounts import changes, customers, limits, requests, signins
 from shopdoor.clock import DAY, HOUR, MINUTE
-from shopdoor.database import Tx
+from shopdoor.database import DatabaseProblem, Tx
 from shopdoor.home import Home
 from shopdoor.logs import log
-from shopdoor.outbox import attempts, intents, leases
+from shopdoor.outbox import intents, leases, signup_cap
+from shopdoor.outbox.intents import Request
 from shopdoor.settings import Settings
 
 BATCH = 50  # rows of each kind to a transaction, so that the forms keep answering
 UNCONFIRMED_KEPT = 7 * DAY
+_NOBODY = "rehearsal@shopdoor.invalid"
 
 
 def sweep(home: Home) -> bool:
@@ -35,16 +37,29 @@ def _expire(tx: Tx) -> int:
 
 
 def _purge(tx: Tx, settings: Settings) -> int:
-    attempts.purge_signup_mails(tx)
+    now = markers.trusted_time(tx)  # what is deleted cannot be brought back when a wrong clock is put right
+    signup_cap.purge(tx)
     return max(
-        customers.forget_unconfirmed(tx, tx.now - UNCONFIRMED_KEPT, BATCH),
-        intents.purge(tx, tx.now - settings.attempt_retention_days * DAY, BATCH),
-        leases.purge(tx, tx.now - settings.attempt_retention_days * DAY, BATCH),
-        audit.purge(tx, tx.now - settings.audit_retention_days * DAY, 4 * BATCH),
-        changes.purge(tx, tx.now - settings.audit_retention_days * DAY, BATCH),
-        signins.purge(tx, tx.now, BATCH),
+        customers.forget_unconfirmed(tx, now - UNCONFIRMED_KEPT, BATCH),
+        intents.purge(tx, now - settings.attempt_retention_days * DAY, BATCH),
+        leases.purge(tx, now - settings.attempt_retention_days * DAY, BATCH),
+        audit.purge(tx, now - settings.audit_retention_days * DAY, 4 * BATCH),
+        changes.purge(tx, now - settings.audit_retention_days * DAY, BATCH),
+        signins.purge(tx, now, BATCH),
         limits.purge(tx, BATCH),
     )
+
+
+def rehearse_forms(home: Home) -> None:
+    """Do what a signup and a sign-in do, and take it back. That finds a damaged table before a customer does."""
+    try:
+        with home.db.rehearsal() as tx:
+            requests.request_link(tx, home, _NOBODY, "rehearsal", Request(), signup=True)
+            account_id = tx.value("SELECT id FROM accounts WHERE email = :email", email=_NOBODY)
+            signins.start(tx, home.keys, account_id=account_id)
+    except DatabaseProblem:
+        heartbeats.note(home.path, "form_failed", home.db.clock())
+        raise
 
 
 def scrub(home: Home) -> None:

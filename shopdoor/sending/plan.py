@@ -41,7 +41,7 @@ class Rules(NamedTuple):
     resubmit: bool
     replay_window: int
     signups_capped: bool = False
-    lease_id: int | None = None
+    retry_through: int = 0  # an attempt's id: doubtful refusals up to it need not wait out their back-off
 
     @classmethod
     def of(cls, transport: Transport) -> Self:
@@ -140,15 +140,15 @@ def _retry_at(history: History, tries: list[Attempt], rules: Rules, now: int) ->
 
 def _after_failure(tries: list[Attempt], rules: Rules, now: int) -> int:
     def held_all_mail(attempt: Attempt) -> bool:
-        return attempt.reason in STOPS_ALL_MAIL or attempt.reason == Reason.RATE
+        return attempt.reason in STOPS_ALL_MAIL or attempt.reason in (Reason.RATE, Reason.RECONNECT)
 
     last = tries[-1]
     if held_all_mail(last):
-        return now  # the whole run pauses instead
+        return now  # the whole run slows down instead
+    if last.reason is Reason.POLICY and last.id <= rules.retry_through:
+        return now
     streak = takewhile(lambda attempt: "resubmitted" not in attempt.resolutions, reversed(tries))
     failures = sum(not held_all_mail(attempt) for attempt in streak)
-    if last.reason == Reason.POLICY and failures <= 3 and last.lease_id != rules.lease_id:
-        return now  # the owner may have put it right since that run
     return last.ended_at + doubling(failures, 15 * SECOND, 15 * MINUTE)
 
 

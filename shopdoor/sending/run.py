@@ -9,11 +9,13 @@ from shopdoor.clock import MINUTE, SECOND, monotonic
 from shopdoor.database import DatabaseProblem, Tx
 from shopdoor.home import Home
 from shopdoor.logs import log
-from shopdoor.outbox import faults
-from shopdoor.reasons import STOPS_ALL_MAIL, Reason
-from shopdoor.sending import maintenance
+from shopdoor.outbox import attempts, faults
+from shopdoor.reasons import Reason
+from shopdoor.sending import blame, bounces, maintenance
 from shopdoor.sending.connections import Connected, ConnectFailed, Connection, Event, Pool, Submitted
-from shopdoor.sending.dispatch import Claims, Dispatcher, outstanding
+from shopdoor.sending.contract import Result
+from shopdoor.sending.dispatch import Claim, Claims, Dispatcher, outstanding
+from shopdoor.sending.feedback import REFUSALS, Feedback
 from shopdoor.sending.lease import Lease
 from shopdoor.sending.lookups import LookedUp, Lookups
 from shopdoor.sending.plan import Rules
@@ -33,10 +35,11 @@ class Run:
         self._dispatcher = Dispatcher(home, transport, self._lease, self._lookups.looked_up)
         self._pool = Pool(lambda: Connection(transport, self._dispatcher.may_finish, self._events.put))
         self._throttle = Throttle(home.settings.connections)
+        self._feedback = Feedback(self._throttle)
         self._unsaved: list[Callable[[Tx], None]] = []  # changes that the next commit will carry
-        self._work_left = self._sweeping = True
-        self._look_again = self.stopped = False
-        self._sweep_at = self._scrub_at = self._leave_at = 0
+        self._work_left = self._sweeping = self._refusals_to_review = True
+        self._look_again = self._relieved = self.stopped = False
+        self._sweep_at = self._tidy_at = self._leave_at = 0
         self._database_failed: tuple[int, DatabaseProblem] | None = None
 
     def stop(self) -> None:
@@ -58,9 +61,10 @@ class Run:
             backlog, known = outstanding(tx, Rules.of(self._transport)), faults.current(tx)
         if not self._lease.take(backlog):
             return False
-        self._leave_at, self._scrub_at = monotonic() + self._stay, monotonic() + 2 * MINUTE
+        self._leave_at, self._tidy_at = monotonic() + self._stay, monotonic() + 2 * MINUTE
         self._dispatcher.replan()
-        if "rate" in known:
+        if "rate" in known and known["rate"].at > tx.now - MINUTE:
+            self._throttle.limit_to(1)
             self._throttle.pause(monotonic(), known["rate"].at - tx.now)
         self._clear("template")
         if not self._transport.lookup_batch:
@@ -73,10 +77,18 @@ class Run:
             with suppress(DatabaseProblem):
                 self._lease.release()
             raise self._database_failed[1]
-        if not self._lease.is_held():
+        if not self._holds_lease():
             log.warning("lease_expired lease=%d", self._lease.id)
         self._lease.release()
+        self._tidy_up()
+
+    def _tidy_up(self) -> None:
+        maintenance.rehearse_forms(self._home)
+        bounces.collect(self._home.db, self._transport)
         maintenance.scrub(self._home)
+
+    def _holds_lease(self) -> bool:
+        return self._lease.is_held(self._home.db.clock())
 
     def _is_finished(self) -> bool:
         now = monotonic()
@@ -86,13 +98,12 @@ class Run:
             return now > self._database_failed[0] + self._lease.duration or (self.stopped and not self._unsaved)
         if self._unsaved:
             return False
-        if self.stopped or not self._lease.is_held():
+        if self.stopped or self._relieved or not self._holds_lease():
             return True
         if now < self._leave_at:
             return False
         if self._work_left and not self._throttle.is_failing(now) and self._throttle.wait(now) <= MINUTE:
-            # Under cron the next run takes over a rate-limited queue; two would only share the rate.
-            return bool(self._stay and self._throttle.wait(now))
+            return False
         return not (self._lookups.busy or self._lookups.has_questions or (self._sweeping and not self._stay))
 
     def _collect_events(self) -> None:
@@ -117,25 +128,22 @@ class Run:
             case ConnectFailed(reason):
                 self._note_no_connection(reason)
             case Submitted(_, claim, result):
-                self._unsaved.append(partial(self._dispatcher.record, claim=claim, result=result))
-                self._note_outcome(event)
+                self._note_outcome(claim, result)
 
-    def _note_outcome(self, event: Submitted) -> None:
-        result, now = event.result, monotonic()
-        if result.outcome == "accepted":
-            self._throttle.accepted(now)
-            self._clear("submit")
-        elif result.reason is Reason.RATE:
-            self._throttle.rate_limited(now, result.retry_after)
-        else:
-            log.warning("%s attempt=%d reason=%s code=%s", result.outcome, event.claim.attempt_id, *result[1:3])
-            self._lookups.has_questions |= result.outcome == "unknown"
-            if result.reason in STOPS_ALL_MAIL:
-                self._throttle.failed(now, 15 * SECOND)
+    def _note_outcome(self, claim: Claim, result: Result) -> None:
+        self._unsaved.append(partial(self._dispatcher.record, claim=claim, result=result))
+        for each in self._feedback.note(claim, result):
+            self._unsaved.append(
+                partial(attempts.reconsider, attempt_id=each.attempt_id, intent_id=each.intent.id, reason=Reason.RATE)
+            )
+        self._refusals_to_review |= result.reason in REFUSALS
+        self._lookups.has_questions |= result.outcome == "unknown"
+        if result.reason not in (None, Reason.RATE, Reason.RECONNECT):
+            log.warning("%s attempt=%d reason=%s code=%s", result.outcome, claim.attempt_id, result.reason, result.code)
 
     def _note_no_connection(self, reason: Reason) -> None:
         if self._pool:
-            self._throttle.connection_refused(monotonic(), len(self._pool))
+            self._throttle.limit_to(len(self._pool))
             return
         self._throttle.failed(monotonic(), 2 * SECOND)
         log.warning("transport_unavailable reason=%s", reason)
@@ -163,25 +171,29 @@ class Run:
             self._sweeping = maintenance.sweep(self._home)
             self._sweep_at = monotonic() + (10 if self._sweeping else SECOND)
             self._lookups.has_questions = True
-        if monotonic() >= self._scrub_at and not self._pool:  # a run that stays for long does not wait for its end
-            self._scrub_at = monotonic() + MINUTE
-            maintenance.scrub(self._home)
+            # Under cron the next run takes over. Two would only share the server's limits.
+            self._relieved = bool(self._stay) and monotonic() >= self._leave_at and self._lease.has_successor()
+        if monotonic() >= self._tidy_at and not self._pool:  # a run that stays for long does not wait for its end
+            self._tidy_at = monotonic() + MINUTE
+            self._lease.renew()
+            self._tidy_up()
 
     def _dispatch(self) -> None:
         now, pool = monotonic(), self._pool
         if pool.prune():
             self._note_no_connection(Reason.DROPPED)
         slots = spare = 0  # idle connections that may take a mail, and further ones that may be opened
-        if not self.stopped and not self._throttle.wait(now):
-            slots = self._throttle.slots(now, len(pool.idle))
+        if not (self.stopped or self._relieved or self._throttle.wait(now)):
+            room = pool.room(self._throttle.most_connections())
+            slots = self._throttle.slots(now, min(room, len(pool.idle)))
             if slots == len(pool.idle):
-                spare = max(self._throttle.most_connections(now) - len(pool), 0)
+                spare = max(self._throttle.slots(now, room) - slots - pool.connecting, 0)
         claims = Claims([])
         if self._unsaved or ((slots or spare) and self._dispatcher.anything_due()):
             claims = self._save_and_claim(slots, spare and spare + pool.connecting)
         for claim in claims.claimed:
             pool.submit(claim)
-            self._throttle.claimed(now)
+            self._throttle.claimed(now, pool.in_flight)
         pool.open(claims.unclaimed - pool.connecting)
         self._look_again = claims.look_again
         if slots or spare:
@@ -196,6 +208,9 @@ class Run:
         with self._home.db.write() as tx:
             for save in self._unsaved:
                 save(tx)
+            if review := self._refusals_to_review and self._pool.is_quiet:
+                blame.review(tx)
             claims = self._dispatcher.claim(tx, slots, look_ahead) if slots or look_ahead else Claims([])
         self._unsaved.clear()
+        self._refusals_to_review &= not review
         return claims

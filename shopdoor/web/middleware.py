@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from shopdoor.settings import Settings, origin_of
+from shopdoor.settings import Settings
 
 LARGEST_BODY = 16 * 1024
 
@@ -15,12 +15,12 @@ class Middleware:
         self._app, self._prefix = app, settings.prefix
         scheme, _, host = settings.origin.partition("://")
         self._location = {"wsgi.url_scheme": scheme, "HTTP_HOST": host, "SCRIPT_NAME": settings.prefix}
-        shop = f" {origin_of(settings.shop_url)}" if settings.shop_url else ""
+        # No form-action: browsers apply it to every redirect after a sign-in, such as one to a payment provider.
         self._headers = [
             (
                 "Content-Security-Policy",
                 "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; font-src 'self'; "
-                f"form-action 'self'{shop}; base-uri 'none'; frame-ancestors 'none'",
+                "base-uri 'none'; frame-ancestors 'none'",
             ),
             ("Referrer-Policy", "strict-origin"),  # a link's token must not travel on as a referrer
             ("X-Content-Type-Options", "nosniff"),

@@ -42,7 +42,7 @@ class SmtpSession(Session):
         self._socket, self._settings, self._timeout = sock, settings, timeout
         self._unread = b""
         self._usable = True  # each reply so far has answered its command, and none asks for a new connection
-        self._pipelining = self._needs_reset = False
+        self._pipelining = self._needs_reset = self._used = False
 
     def _read_reply(self) -> Reply:
         while not (reply := parse_reply(self._unread)):
@@ -165,12 +165,12 @@ class SmtpSession(Session):
             return self._refused("END", reply)
         if reply.code >= 300:
             return self._broken(Result("unknown", Reason.GARBLED))
-        self._needs_reset = False
+        self._needs_reset, self._used = False, True
         return acceptance(reply)
 
     def _refused(self, phase: str, reply: Reply) -> Result:
         """A temporary refusal may be about this connection, as when a server takes only so many mails on each."""
-        result = refusal(phase, reply, self._settings.mail_from)
+        result = refusal(phase, reply, self._settings.mail_from, used=self._used)
         return self._broken(result) if reply.code < 500 and not result.about_recipient else result
 
     def _broken(self, result: Result) -> Result:

@@ -36,8 +36,11 @@ def acceptance(reply: Reply) -> Result:
     return Result("accepted", None, reply.code, queue_id[1] if queue_id else None)
 
 
-def refusal(phase: str, reply: Reply, sender: str | None = None) -> Result:
-    """The phase and the status code decide. Servers word things freely, so an unknown wording keeps the mail."""
+def refusal(phase: str, reply: Reply, sender: str | None = None, *, used: bool = False) -> Result:
+    """The phase and the status code decide. Servers word things freely, so an unknown wording keeps the mail.
+
+    `used` says that the connection has carried other mail.
+    """
     words = re.sub(r"\S*@\S*", "", reply.text).lower()
     status = found[1] if (found := re.match(r"\d{3}[ -][45]\.(\d+\.\d+)\b", words)) else ""
     names_shop = bool(re.search(r"sender|sending|outgoing", words) or (sender and sender.lower() in reply.text.lower()))
@@ -50,9 +53,12 @@ def refusal(phase: str, reply: Reply, sender: str | None = None) -> Result:
         return Result("not_sent", Reason.BUSY, reply.code, about_recipient=True)
     if re.search(r"relay\w* (access )?denied|\bauth|daily", words):
         return Result("not_sent", Reason.POLICY, reply.code)
+    if used:
+        return Result("not_sent", Reason.RECONNECT, reply.code)
     # At MAIL no recipient has been named yet, and 421 is about the connection.
-    throttled = phase == "MAIL" or reply.code == 421 or re.search(r"throttl|\brate\b|too many|concurren", words)
-    return Result("not_sent", Reason.RATE if throttled else Reason.BUSY, reply.code)
+    if phase == "MAIL" or reply.code == 421 or re.search(r"throttl|\brate|too many|concurren|slow|limit", words):
+        return Result("not_sent", Reason.RATE, reply.code)
+    return Result("not_sent", Reason.BUSY, reply.code, about_recipient=phase == "RCPT")
 
 
 def _is_about_mailbox(phase: str, status: str, words: str) -> bool:
