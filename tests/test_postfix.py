@@ -16,7 +16,7 @@ import pytest
 
 from shopdoor.sending.contract import Question
 from shopdoor.sending.transports.common.postfix_log import look_up
-from tests.support.shop import free_port, is_listening, program, wait_for
+from tests.support.shop import free_port, is_listening, program, sign_up, wait_for
 
 KEY = "00ff" * 8
 NAMED = f"cleanup[1]: A1B2C3: message-id=<{KEY}@example.com>"
@@ -108,6 +108,8 @@ alias_maps =
 alias_database =
 default_transport = discard
 relay_transport = discard
+transport_maps = inline:{{ {{slow.example = retry:4.4.1 no answer}}, {{gone.example = error:5.1.1 secret words}} }}
+smtpd_reject_unlisted_recipient = no
 smtpd_peername_lookup = no
 """
 # No smtp delivery agent is defined, so this instance cannot relay.
@@ -119,6 +121,8 @@ bounce unix - - n - 0 bounce
 defer unix - - n - 0 bounce
 trace unix - - n - 0 bounce
 discard unix - - n - - discard
+error unix - - n - - error
+retry unix - - n - - error
 anvil unix - - n - 1 anvil
 proxymap unix - - n - - proxymap
 postlog unix-dgram n - n - 1 postlogd
@@ -187,3 +191,23 @@ def test_real_postfix_behind_a_lossy_proxy_gives_each_customer_one_copy(shop, po
     taken = {to: queue_id for queue_id, to in re.findall(r"(\w+): to=<(\S+)>.*status=sent", log.read_text())}
     assert len(taken) == log.read_text().count("status=sent") == 4
     assert shop.column("SELECT correlation FROM resolutions")[0] == taken["c0@example.com"]
+
+
+def test_a_bounce_from_real_postfix_reaches_the_card_and_the_alerts(shop, postfix):
+    port, log = postfix
+    shop.configure(smtp_port=port, postfix_log=log, connections=1)
+    for domain, count in [("example.com", 1), ("slow.example", 1), ("gone.example", 3)]:
+        sign_up(shop, count, domain)
+    shop.send()
+    wait_for(lambda: len(re.findall(r"to=<c\d@.*status=", log.read_text())) == 5)
+    shop.skip(400)
+    shop.send()
+    assert shop.sql("SELECT status, category, code FROM deliveries") == [
+        ("passed_on", None, "2.0.0"),
+        ("deferred", "unreachable", "4.4.1"),
+        *[("bounced", "address", "5.1.1")] * 3,
+    ]
+    assert (shop.outcomes, shop.alerts) == (["accepted"] * 5, ["mail_bouncing"])
+    told = shop.explanation("c0@gone.example")
+    assert "bounced" in told.lower() and "5.1.1" in told
+    assert shop.files_holding("secret words") == []

@@ -40,7 +40,7 @@ def test_imports_point_one_way():
 
 
 def test_the_views_hold_no_sql():
-    assert not [file for file in ROOT.glob("shopdoor/web/*.py") if re.search(r"\btx\.\w+\(", file.read_text())]
+    assert not [file for file in ROOT.glob("shopdoor/web/**/*.py") if re.search(r"\btx\.\w+\(", file.read_text())]
 
 
 def test_only_the_outbox_holds_sql_on_its_tables():

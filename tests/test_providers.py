@@ -6,7 +6,7 @@ import pytest
 import trustme
 
 from tests.support import providers
-from tests.support.shop import free_port, wait_for
+from tests.support.shop import free_port, sign_up, wait_for
 
 ANN = "ann@example.com"
 
@@ -119,7 +119,8 @@ def test_a_corrected_key_is_not_told_as_a_second_request(shop, resend):
     shop.send()
     shop.configure(api_key=providers.KEY)
     shop.send()
-    assert shop.explanation(ANN).startswith("At first the login was refused")
+    told = shop.explanation(ANN)
+    assert "the login was refused" in told and "copies" not in told and "asked for again, so" not in told
 
 
 def test_an_unknown_that_can_no_longer_be_replayed_is_told_as_held(shop, resend):
@@ -129,7 +130,7 @@ def test_an_unknown_that_can_no_longer_be_replayed_is_told_as_held(shop, resend)
     shop.send()
     shop.configure(shop_name="Another Name")
     send_over(shop, 700)
-    assert "It is held" in shop.explanation(ANN) and shop.alerts == []
+    assert "It is held" in shop.explanation(ANN) and shop.alerts == ["unknown_unsettled"]
 
 
 def test_a_long_retry_after_holds_for_the_next_run_too(shop, resend):
@@ -237,3 +238,32 @@ def test_look_ups_back_off(shop, postmark):
     shop.send(stay=3)
     time.sleep(0.1)
     assert len(postmark.searches) == 2, "one look, of two searches"
+
+
+@pytest.mark.parametrize("answer", [(503, b"Back soon"), (422, {"ErrorCode": 100}), (500, {"ErrorCode": 100})])
+def test_postmarks_maintenance_means_not_sent(shop, postmark, answer):
+    postmark.script.append(answer)
+    shop.ask(ANN)
+    shop.send()
+    assert (shop.outcomes, shop.alerts) == (["not_sent"], ["transport_failing"])
+    shop.send()
+    assert (len(postmark.mails), shop.alerts) == (1, [])
+
+
+def test_postmarks_bounces_are_recorded_and_change_no_outcome(shop, postmark):
+    shop.configure(connections=1)
+    sign_up(shop, 5)
+    shop.send()
+    kinds = [("HardBounce", 1), ("DMARCPolicy", 100009), ("Transient", 2), ("AutoResponder", 64)]
+    for mail, kind in zip(postmark.mails, kinds, strict=False):
+        postmark.bounce(mail, *kind)
+    send_over(shop, 60)
+    assert shop.sql("SELECT status, category, code FROM deliveries") == [
+        ("bounced", "address", "1"),
+        ("bounced", "blocked", "100009"),
+        ("deferred", "other", "2"),
+    ]
+    assert shop.alerts == []
+    send_over(shop, 1300)
+    assert (shop.outcomes, shop.alerts) == (["accepted"] * 5, ["mail_bouncing"])
+    assert shop.files_holding("No c0@") == []

@@ -23,6 +23,12 @@ def after(shop, seconds):
     shop.send()
 
 
+def an_hour_after(shop, seconds):
+    """History goes only once the clock has kept to its new time for an hour."""
+    after(shop, seconds)
+    after(shop, HOUR)
+
+
 def test_a_stranger_goes_with_its_intent_and_an_unconfirmed_account_after_a_week(shop):
     shop.ask("stranger@example.com", signup=False)
     shop.ask(ANN)
@@ -31,9 +37,9 @@ def test_a_stranger_goes_with_its_intent_and_an_unconfirmed_account_after_a_week
     assert shop.files_holding("stranger@") and rows(shop, "accounts", "payloads") == [2, 2]
     after(shop, 120)
     assert shop.files_holding("stranger@") == [] and rows(shop, "accounts", "payloads") == [1, 0]
-    after(shop, 6 * DAY - 120)
+    an_hour_after(shop, 6 * DAY - HOUR - 120)
     assert shop.files_holding(ANN)
-    after(shop, 120)
+    an_hour_after(shop, HOUR)
     assert shop.files_holding(ANN) == [] and shop.events[-1] == "forgotten"
 
 
@@ -54,12 +60,12 @@ def test_attempts_and_audit_each_keep_their_own_schedule(shop, server):
     server.script.append("drop")
     shop.customer(ANN)
     outbox = ("intents", "attempts", "resolutions")
-    after(shop, 30 * DAY - HOUR)
+    an_hour_after(shop, 30 * DAY - 2 * HOUR)
     assert rows(shop, *outbox, "audit", "limits") == [1, 1, 1, 2, 0]
     after(shop, 2 * HOUR)
-    assert rows(shop, *outbox, "audit", "signins", "signup_mails", "leases") == [0, 0, 0, 2, 0, 0, 2]
+    assert rows(shop, *outbox, "audit", "signins", "signup_mails", "leases") == [0, 0, 0, 2, 0, 0, 4]
     assert not any(shop.counts.values())
-    after(shop, 335 * DAY)
+    an_hour_after(shop, 335 * DAY)
     assert rows(shop, "audit", "accounts") == [0, 1]
 
 
@@ -67,7 +73,7 @@ def test_a_short_audit_schedule_does_not_bring_a_second_mail(shop, server):
     shop.configure(audit_retention_days=1, verify_lifetime=3 * DAY)
     shop.ask(ANN)
     after(shop, 0)
-    after(shop, 2 * DAY)
+    an_hour_after(shop, 2 * DAY)
     assert (shop.events, len(server.mails)) == ([], 1)
     assert shop.visitor().use(server.mails[0]).status_code == 302
 

@@ -1,21 +1,20 @@
-"""A run: its lease, its connections, back-off, caps and alerts."""
+"""A run: its lease, its connections, back-off and caps."""
 
+import itertools
 import json
 import sqlite3
+import threading
 import time
 
 import pytest
 
+from shopdoor.accounts import requests
 from shopdoor.outbox import leases
+from shopdoor.outbox.intents import Request
 from tests.support.mail_server import MailServer
-from tests.support.shop import free_port, wait_for
+from tests.support.shop import free_port, sign_up, wait_for
 
 ANN = "ann@example.com"
-
-
-def sign_up(shop, count):
-    for number in range(count):
-        shop.ask(f"c{number}@example.com")
 
 
 def test_a_healthy_run_takes_one_lease_and_prints_nothing(shop, server):
@@ -139,7 +138,8 @@ def test_one_barred_address_raises_no_alert_while_other_mail_leaves(shop, server
     for _ in range(2):
         shop.send()
         shop.skip(60)
-    assert (shop.outcomes, shop.alerts) == (["not_sent", "accepted", "not_sent"], [])
+    assert (shop.outcomes, shop.alerts) == (["not_sent", "accepted", "not_sent", "not_sent"], [])
+    assert shop.column("SELECT reason FROM attempts") == ["policy", None, "barred", "barred"]
 
 
 @pytest.mark.parametrize(("customers", "seconds"), [(2, 1201), (3, 301), (199, 301)])
@@ -152,7 +152,7 @@ def test_a_server_that_defers_everything_raises_an_alert(shop, server, customers
     assert shop.alerts == []
     shop.skip(30)
     shop.send()
-    assert shop.alerts == ["transport_failing"]
+    assert shop.alerts == ["transport_failing", *["mail_overdue"] * (customers > 100)]
 
 
 def test_an_unreadable_payload_closes_its_intent_and_holds_up_nothing(shop, server):
@@ -224,7 +224,10 @@ def test_the_signup_cap_holds_back_signups_alone(shop, server):
     assert "A bot may be signing up strangers" in shop.admin().open("/admin/").text
     shop.skip(3600)
     shop.send()
-    assert len(server.mails) == 12
+    assert len(server.mails) == 11, "the fifth of the hour is kept for a newcomer"
+    shop.ask("bob@example.com")
+    shop.send()
+    assert [mail.to for mail in server.mails[11:]] == ["bob@example.com"]
 
 
 def test_sigterm_finishes_what_is_in_flight_and_claims_no_more(shop, server):
@@ -280,36 +283,80 @@ def test_an_acknowledgement_outlasts_a_locked_database(shop, server, monkeypatch
     assert shop.outcomes == ["accepted"]
 
 
-def test_alerts_for_a_stopped_sender_and_old_mail_clear_by_themselves(shop):
-    assert shop.alerts == ["no_run"]
-    shop.send()
-    shop.ask(ANN)
-    assert shop.alerts == []
-    shop.skip(301)
-    assert shop.alerts == ["no_run", "mail_overdue"]
-    shop.send()
-    assert shop.alerts == []
+def sign_up_from(shop, client, address):
+    with shop.home.db.write() as tx:
+        requests.request_link(tx, shop.home, address, client, Request(), signup=True)
 
 
-def test_a_queue_that_keeps_growing_raises_an_alert(shop, server):
-    server.fate = lambda recipient: "drop"
-    shop.configure(unknown_wait=3000)
-    for number in range(6):
-        assert "backlog_growing" not in shop.alerts
-        shop.ask(f"c{number}@example.com")
-        shop.skip(60)
+def seconds_until_mailed(shop, server, address, flood=lambda: None):
+    sign_up_from(shop, f"home of {address}", address)
+    for seconds in range(0, 600, 10):
         shop.send()
-    assert shop.alerts == ["backlog_growing"]
+        if server.to(address):
+            return seconds
+        shop.skip(10)
+        flood()
+    return None
+
+
+def test_a_real_signup_gets_its_mail_soon_after_a_burst(shop, server):
+    for number in range(1700):
+        sign_up_from(shop, f"bot {number % 170}", f"stranger{number}@example.com")
     shop.send()
-    assert shop.alerts == []
+    for number, quiet in enumerate([5, 600, 2400, 900]):
+        shop.skip(quiet)
+        shop.send()
+        assert seconds_until_mailed(shop, server, f"real{number}@example.com") <= 60
+    [(most_in_an_hour,)] = shop.sql(
+        """SELECT max(count) FROM (SELECT count(*) OVER (ORDER BY started_at RANGE 3599000 PRECEDING) AS count
+                                   FROM attempts)"""
+    )
+    assert most_in_an_hour <= 200
 
 
-def test_held_unknowns_raise_an_alert_only_when_there_are_several(shop, server):
-    shop.configure(unknown_policy="hold")
-    server.fate = lambda recipient: "drop"
-    for count, expected in [(2, []), (3, ["unknown_unsettled"])]:
-        sign_up(shop, count) if count == 2 else shop.ask(ANN)
-        shop.send()
-        shop.skip(601)
-        shop.send()
-        assert shop.alerts == expected
+def test_a_real_signup_gets_its_mail_during_a_steady_flood(shop, server):
+    shop.configure(client_limit=1000)
+    numbers = itertools.count()
+
+    def flood():
+        for number in itertools.islice(numbers, 10):
+            sign_up_from(shop, f"bot {number % 5}", f"stranger{number}@example.com")
+
+    for _ in range(30):
+        flood()
+    for number in range(5):
+        assert seconds_until_mailed(shop, server, f"real{number}@example.com", flood) <= 60
+
+
+def test_a_run_that_has_had_its_minute_leaves_the_queue_to_the_next(shop, server):
+    server.fate = lambda recipient: 0.1
+    sign_up(shop, 130)
+    first = shop.start_sender("--stay", 0.1, connections=1)
+    wait_for(lambda: server.mails)
+    with shop.home.db.write() as tx:
+        leases.take(tx, 60_000, 0)
+    assert first.wait(20) == 0
+    assert set(shop.outcomes) == {"accepted"} and len(server.mails) < 130
+
+
+def test_writers_take_turns(shop):
+    """One that writes without a pause, as a busy sender does, gets in at most once while another waits."""
+    stop, turns = threading.Event(), []
+
+    def write_constantly():
+        while not stop.is_set():
+            with shop.home.db.write():
+                turns.append("busy")
+                time.sleep(0.01)
+
+    busy = threading.Thread(target=write_constantly)
+    busy.start()
+    passed_over = []
+    for _ in range(30):
+        time.sleep(0.015)
+        arrived = len(turns)
+        with shop.home.db.write():
+            passed_over.append(len(turns) - arrived)
+    stop.set()
+    busy.join()
+    assert sorted(passed_over)[-3] <= 1  # the others may have lost the processor before they reached the lock

@@ -1,16 +1,20 @@
 """Every row of the SMTP phase table, against a server that misbehaves on cue."""
 
 import contextlib
+import email.policy
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from email.header import decode_header, make_header
 
 import pytest
 import trustme
 
 from shopdoor.sending.contract import Mail, Unavailable
 from shopdoor.sending.transports import transport_for
+from shopdoor.sending.transports.common.mime import serialise
 from shopdoor.sending.transports.common.smtp_replies import Reply, refusal
 from shopdoor.settings_file import build_settings
 from tests.support.mail_server import MailServer
@@ -38,8 +42,9 @@ FAULTS = {
 
 
 class ScriptedServer:
-    def __init__(self, phase, reply):
+    def __init__(self, phase, reply, pipelining=False):
         self.phase, self.reply, self.heard = phase, reply, []
+        self.usual = USUAL | ({"EHLO": b"250-hello\r\n250 PIPELINING\r\n"} if pipelining else {})
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
         self.thread = threading.Thread(target=self.serve, daemon=True)
@@ -57,7 +62,7 @@ class ScriptedServer:
     def answer(self, peer, phase):
         self.heard.append(phase)
         if phase != self.phase:
-            peer.sendall(USUAL.get(phase, b"250 ok\r\n"))
+            peer.sendall(self.usual.get(phase, b"250 ok\r\n"))
         elif self.reply == FAULTS["trickle"]:
             for byte in self.reply * 1000:
                 peer.sendall(bytes([byte]))
@@ -90,10 +95,26 @@ def test_a_failure_while_connecting_is_no_attempt(phase, reply):
 
 @EVERY_FAILURE
 @pytest.mark.parametrize("phase", ["MAIL", "RCPT", "DATA"])
-def test_a_failure_before_the_dot_is_not_sent(phase, reply):
-    server = ScriptedServer(phase, reply)
+@pytest.mark.parametrize("pipelining", [False, True])
+def test_a_failure_before_the_dot_is_not_sent(phase, reply, pipelining):
+    """With pipelining this server answers DATA with 354 even after a refusal."""
+    server = ScriptedServer(phase, reply, pipelining)
     assert submit(server.port).outcome == "not_sent"
+    server.thread.join()
     assert "END" not in server.heard
+
+
+def test_with_pipelining_the_envelope_goes_in_one_write():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
+        result = threads.submit(submit, listener.getsockname()[1])
+        with listener.accept()[0] as peer:
+            peer.sendall(USUAL["GREETING"])
+            peer.recv(1000)
+            peer.sendall(b"250-hello\r\n250 PIPELINING\r\n")
+            assert peer.recv(1000) == b"MAIL FROM:<shop@example.com>\r\nRCPT TO:<ann@example.com>\r\nDATA\r\n"
+            peer.sendall(b"250 ok\r\n550 5.1.1 no\r\n354 go on all the same\r\n")
+            assert peer.recv(1000) == b""
+        assert result.result()[:3] == ("not_sent", "recipient", 550)
 
 
 @pytest.mark.parametrize("reply", [b"354 go\r\n250 too early\r\n", b"354 go\r\n4"])
@@ -112,8 +133,9 @@ def test_without_leave_to_finish_the_dot_is_not_written():
 
 
 @pytest.mark.parametrize("reply", [*FAULTS.values(), b"354 what\r\n", b"550"], ids=[*FAULTS, "3xx", "cut refusal"])
-def test_after_the_dot_no_clear_answer_is_unknown(reply):
-    assert submit(ScriptedServer("END", reply).port).outcome == "unknown"
+@pytest.mark.parametrize("pipelining", [False, True])
+def test_after_the_dot_no_clear_answer_is_unknown(reply, pipelining):
+    assert submit(ScriptedServer("END", reply, pipelining).port).outcome == "unknown"
 
 
 @pytest.mark.parametrize("reply", REFUSALS.values())
@@ -191,6 +213,34 @@ def test_there_is_no_fallback_to_plaintext(server):
         with pytest.raises(Unavailable) as failure:
             submit(server.port, smtp_security=security, smtp_user="u", smtp_password="p")
         assert (failure.value.reason, server.logins, server.mails) == (reason, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("phase", "reply", "reason"),
+    [
+        ("AUTH", b"454 4.7.0 Temporary authentication failure\r\n", "login_busy"),
+        ("AUTH", b"535 5.7.8 No\r\n", "login"),
+        ("EHLO", b"250-hello\r\n250 AUTH XOAUTH2 GSSAPI\r\n", "no_mechanism"),
+        ("EHLO", b"250 hello\r\n", "no_mechanism"),
+    ],
+)
+def test_only_a_refused_password_is_called_wrong(phase, reply, reason):
+    with pytest.raises(Unavailable) as failure:
+        submit(ScriptedServer(phase, reply).port, smtp_user="u", smtp_password="p")
+    assert failure.value.reason == reason
+
+
+@pytest.mark.parametrize("words", ["Bäckerei Müller & Söhne " * 9, "小さな店" * 40, "x" * 1200, "a =?utf-8?q?b?= c"])
+def test_long_names_subjects_and_lines_keep_to_the_rfcs(words):
+    words = words.strip()
+    raw = serialise(MAIL._replace(sender_name=words, subject=words, text=words * 10, html=words * 10))
+    for line in raw.split(b"\r\n"):
+        assert len(line) <= (76 if b"=?" in line else 998) and line.isascii()
+    message = email.message_from_bytes(raw, policy=email.policy.default)
+    assert message["Subject"] == words and message.get_body(["plain"]).get_content() == words * 10
+    sender = email.message_from_bytes(raw)["From"]
+    assert str(make_header(decode_header(sender))).split() == f"{words} <shop@example.com>".split()
+    assert message["X-PM-KeepID"] == "true"
 
 
 def test_a_closed_port_is_no_attempt():

@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 )
 
 from shopdoor.accounts import customers, links, requests
-from shopdoor.monitoring import explanations, timeline
+from shopdoor.monitoring import cards
 from shopdoor.outbox import decisions
 from shopdoor.reasons import Reason
 from shopdoor.sending import maintenance
@@ -221,13 +221,15 @@ class Outbox(RuleBasedStateMachine):
         )
 
     @invariant()
-    def the_admin_gets_an_explanation_with_no_token_in_it(self):
+    def the_cards_bound_the_copies_and_hold_no_token(self):
         with self.db.read() as tx:
             account = customers.by_address(tx, ADDRESSES[0])
-            told = explanations.summary(tx, self.home.settings, account)
-            told += str(timeline.timeline(tx, account.id)) if account else ""
+            mails = cards.of_account(tx, self.home, account.id) if account else []
             kept = str([list(tx.tuples(f"SELECT * FROM {table}")) for table in ("attempts", "resolutions", "audit")])
-        assert told[0].isupper()
+        for card in mails:
+            copies = sum(mail.key == card.intent.mail_key(card.mail) for mail in self.inbox)
+            assert (card.state == "accepted") <= copies <= len(card.copies)
+        told = str(mails)
         assert "example.com" not in kept
         assert not any(token in told + kept for (found,) in self.tokens.values() for token in found)
 

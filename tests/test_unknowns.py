@@ -97,7 +97,7 @@ def test_the_automatic_resubmission_happens_once(shop, server, unknown):
     for _ in range(4):
         shop.skip(301)
         shop.send()
-    assert (shop.outcomes, shop.alerts) == (["unknown", "unknown"], [])
+    assert (shop.outcomes, shop.alerts) == (["unknown", "unknown"], ["unknown_unsettled"])
     shop.skip(86400)
     shop.send()
     assert (shop.resolutions, len(server.mails)) == (["resubmitted", "expired"], 2)

@@ -13,7 +13,9 @@ from shopdoor.errors import Problem
 
 MIGRATIONS = Path(__file__).parent
 # For each version, the templates that are given other values than before, so that an owner's copy would fail.
-_REPLACED_TEMPLATES = {2: ["admin/unknown.html"]}
+_REPLACED_TEMPLATES = {
+    2: [f"admin/{page}.html" for page in ("audit", "customer", "layout", "login", "overview", "search", "unknown")]
+}
 SCHEMA_OBJECTS = "SELECT type, name, sql FROM sqlite_schema WHERE name NOT LIKE 'sqlite%'"
 
 

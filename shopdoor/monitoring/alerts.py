@@ -35,7 +35,7 @@ _BIG_PROVIDERS = {
     "Orange": r"(orange|wanadoo)\.fr",
 }
 _BOUNCE_REMEDIES = {
-    "blocked": "Other servers distrust your mail. Run `shopdoor doctor` to check SPF and DMARC, or use a mail provider.",
+    "blocked": "Other servers distrust your mail. Check SPF and DMARC with `shopdoor doctor`, or use a provider.",
     "unreachable": "Your mail server cannot reach others. Ask your VM host to open port 25, or use a mail provider.",
     "address": "The addresses do not exist. A bot may be signing them up, or your imported list is old.",
 }

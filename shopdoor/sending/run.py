@@ -36,7 +36,7 @@ class Run:
         self._pool = Pool(lambda: Connection(transport, self._dispatcher.may_finish, self._events.put))
         self._throttle = Throttle(home.settings.connections)
         self._feedback = Feedback(self._throttle)
-        self._unsaved: list[Callable[[Tx], None]] = []  # changes that the next commit will carry
+        self._unsaved: list[Callable[[Tx], object]] = []  # changes that the next commit will carry
         self._work_left = self._sweeping = self._refusals_to_review = True
         self._look_again = self._relieved = self.stopped = False
         self._sweep_at = self._tidy_at = self._leave_at = 0

@@ -65,12 +65,11 @@ class Throttle:
         used, self.is_limited = min(self._limit, self._most_used), True
         self.limit_to(used - 1)
         if now < self._resume_at and self._pauses:
-            return self.pause(now, retry_after)  # it was on its way when the pause began
-        if used <= 1 or retry_after:
+            self.pause(now, retry_after)  # it was on its way when the pause began
+        elif used <= 1 or retry_after:
             self._pauses += 1
-            pause = retry_after or round(
-                doubling(self._pauses, FIRST_PAUSE, LONGEST_PAUSE) * (0.6 + self._chance() / 2)
-            )
+            jitter = 0.6 + self._chance() / 2
+            pause = retry_after or round(doubling(self._pauses, FIRST_PAUSE, LONGEST_PAUSE) * jitter)
             self._paused_for += pause
             self.pause(now, pause)
             # Limits come by the second or by the minute. A longer block is left to a later run.
@@ -94,7 +93,8 @@ class Throttle:
     def _learn_spacing(self, now: int) -> None:
         """A block has ended, so the last cycle shows the rate that the server allows."""
         measured = (now - self._cycle_began) / self._cycle_mails if self._cycle_mails else 0
-        is_quota = self._paused_for > 5 * SECOND and self._cycle_mails >= 20  # so many a minute: best used at once
+        # A quota of so many a minute is best used at once.
+        is_quota = self._paused_for > 5 * SECOND and self._cycle_mails >= 20
         # The run may have been idle for much of the cycle, which says nothing about the server.
         self._spacing = (
             0 if is_quota else min(max(measured, self._spacing), self._spacing + self._paused_for, LONGEST_PAUSE)

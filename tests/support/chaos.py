@@ -1,4 +1,5 @@
-"""Overlapping senders killed and paused at random, lost acknowledgements, and a database that locks or fills."""
+"""Overlapping senders killed and paused at random, a database that locks or fills, and a server that pipelines,
+throttles, refuses the shop for a while and loses acknowledgements."""
 
 import random
 import resource
@@ -12,6 +13,7 @@ from itertools import pairwise
 
 from shopdoor.database import DatabaseProblem
 from shopdoor.outbox import intents as outbox_intents
+from tests.support.limiters import AtOnce
 
 WAIT, LEASE = 2, 2
 SETTINGS = {"unknown_wait": WAIT, "lease_seconds": LEASE, "ack_timeout": 5, "signup_mails_per_hour": 10**6}
@@ -30,7 +32,16 @@ def run_chaos(shop, server, intents, seconds, seed):
         lost_before.add(address)
         return "lose" if never_arrives else "drop" if luck < 0.1 else 0.1 * server_chance.random()
 
-    server.fate = lossy
+    at_once, barred_until = AtOnce(8), [0]
+
+    def refuse(phase, recipient, carried):
+        if phase == "MAIL":
+            return carried >= 10 and "451 Enough for one connection"
+        if phase == "RCPT":
+            return time.monotonic() < barred_until[0] and "550 Outgoing mail has been suspended"
+        return not at_once.admits(time.monotonic(), 0.05) and "432 4.3.2 Concurrent connections limit exceeded"
+
+    server.fate, server.refuse = lossy, refuse
     done, senders, paused, asked = Counter(), [], {}, 0
     began = time.monotonic()
     while asked < intents:
@@ -47,8 +58,10 @@ def run_chaos(shop, server, intents, seconds, seed):
             senders.append(shop.start_sender("--stay", 4, output=subprocess.DEVNULL))
             done["runs"] += 1
         time.sleep(0.15)
-        harm = chance.choice(["kill", "pause", "lock", "fill", *[None] * 16])
-        done[harm] += _inflict(harm, chance.choice(senders), shop, paused, chance)
+        harm = chance.choice(["kill", "pause", "lock", "fill", "bar", *[None] * 16])
+        if harm == "bar":
+            barred_until[0] = time.monotonic() + chance.uniform(0.1, 1)
+        done[harm] += harm == "bar" or _inflict(harm, chance.choice(senders), shop, paused, chance)
     for sender in paused:
         sender.send_signal(signal.SIGCONT)
     for sender in senders:

@@ -44,11 +44,14 @@ class MailServer:
 
     "drop" keeps the message and hangs up, "lose" hangs up without keeping it, "hang" keeps it and answers only
     after release(), a number keeps it and answers that many seconds later, and any other text is the refusal.
+    `refuse(phase, recipient, carried)` may refuse any MAIL, RCPT or END, given how many mails the connection has carried.
     """
 
-    def __init__(self, *, tls=None, starttls=None, login=None, mechanism=None, most_connections=None):
+    def __init__(self, *, tls=None, starttls=None, login=None, mechanism=None, most_connections=None, pipelining=True):
         self.mails, self.script, self.refusals = [], deque(), {}
         self.fate = lambda recipient: 0
+        self.refuse = lambda phase, recipient, carried: None
+        self.pipelining = pipelining
         self.connections = self.open_connections = self.logins = 0
         self._released = threading.Event()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=200)
@@ -61,6 +64,8 @@ class MailServer:
             return AuthResult(success=(data.login.decode(), data.password.decode()) == login, handled=False)
 
         class Counted(SMTP):
+            carried = 0
+
             def connection_made(self, transport):
                 if self.transport is None:
                     owner.connections += 1
@@ -97,22 +102,31 @@ class MailServer:
         self._thread.start()
         started.wait()
 
+    async def handle_EHLO(self, server, session, envelope, hostname, responses):
+        session.host_name = hostname
+        return [*responses[:-1], *["250-PIPELINING"] * self.pipelining, responses[-1]]
+
     async def handle_MAIL(self, server, session, envelope, address, options):
+        if refusal := self.refusals.get(address) or self.refuse("MAIL", None, server.carried):
+            return refusal
         envelope.mail_from = address
-        return self.refusals.get(address, "250 OK")
+        return "250 OK"
 
     async def handle_RCPT(self, server, session, envelope, address, options):
-        if address in self.refusals:
-            return self.refusals[address]
+        if refusal := self.refusals.get(address) or self.refuse("RCPT", address, server.carried):
+            return refusal
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
+        if refusal := self.refuse("END", envelope.rcpt_tos[0], server.carried):
+            return refusal
         fate = self.script.popleft() if self.script else self.fate(envelope.rcpt_tos[0])
         if isinstance(fate, str) and fate[0].isdigit():
             return fate
         if fate != "lose":
             self.mails.append(Received(envelope.rcpt_tos[0], envelope.original_content, time.time()))
+        server.carried += 1
         queue_id = f"Q{len(self.mails):05}"
         if fate in ("drop", "lose"):
             server.transport.abort()

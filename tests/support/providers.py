@@ -46,7 +46,8 @@ class StandIn:
                     self.answer(*answer)
 
             def do_GET(self):
-                self.answer(*owner.search(parse_qs(urlsplit(self.path).query)))
+                url = urlsplit(self.path)
+                self.answer(*(owner.list_bounces if url.path == "/bounces" else owner.search)(parse_qs(url.query)))
 
             def answer(self, status, body, headers=()):
                 content = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -105,6 +106,7 @@ class Postmark(StandIn):
     def __init__(self, tls=None):
         super().__init__(tls)
         self.searches, self.search_mode, self.status = [], "indexed", "sent"
+        self.bounces = []
 
     def take(self, path, headers, body):
         if path != "/email" or headers["X-Postmark-Server-Token"] != KEY:
@@ -113,6 +115,15 @@ class Postmark(StandIn):
             return 422, {"ErrorCode": 300, "Message": "Zero recipients specified"}
         self.mails.append(json.loads(body) | {"MessageID": str(uuid.uuid4())})
         return 200, {"MessageID": self.mails[-1]["MessageID"], "ErrorCode": 0, "Message": "OK"}
+
+    def bounce(self, mail, kind, code):
+        bounce = {"Type": kind, "TypeCode": code, "MessageID": mail["MessageID"], "Details": f"No {mail['To']} here"}
+        self.bounces.insert(0, bounce)
+
+    def list_bounces(self, query):
+        if "offset" not in query or not 0 < int(query.get("count", [0])[0]) <= 500:
+            return 422, {"ErrorCode": 1000}
+        return 200, {"TotalCount": len(self.bounces), "Bounces": self.bounces}
 
     def search(self, query):
         self.searches.append(query)

@@ -91,6 +91,13 @@ def running(command, **options):
             process.wait()
 
 
+def sign_up(shop, count, domain="example.com"):
+    addresses = [f"c{number}@{domain}" for number in range(count)]
+    for address in addresses:
+        shop.ask(address)
+    return addresses
+
+
 class Visitor:
     """A browser without JavaScript, on Flask's test client."""
 
@@ -228,15 +235,17 @@ class Shop:
 
     @property
     def alerts(self):
+        return list(self.remedies)
+
+    @property
+    def remedies(self):
         with self.home.db.read() as tx:
-            return [alert.name for alert in alerts.alerts(tx, current_status(tx, self.home.settings))]
+            return {alert.name: alert.remedy for alert in alerts.alerts(tx, current_status(tx, self.home.settings))}
 
     def explanation(self, email):
-        """The sentences with which the admin's search opens."""
+        """The words of the customer's page in the admin."""
         admin = self.admin()
-        response = admin.post("/admin/customers", email=email)
-        page = admin.follow(response) if response.status_code == 302 else response
-        return text_of("<body" + re.search(r'class="summary">(.*?)</p>', page.text, re.S)[1]).removeprefix("<body")
+        return text_of(admin.follow(admin.post("/admin/customers", email=email)))
 
     def files_holding(self, *needles):
         """A byte search of the home, by another process: closing the database here would drop SQLite's locks."""
