@@ -9,59 +9,14 @@ import click
 
 from shopdoor.addresses import clean_address
 from shopdoor.cli.common import Command, bind_option, confirm, home_path, shop_option, yes_option
+from shopdoor.cli.importing import import_
 from shopdoor.data import backups, erasing, exporting
-from shopdoor.data.customer_file import detect_encoding, read_records
-from shopdoor.data.importing import import_customers
 from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, KEY, SETTINGS, open_home
 from shopdoor.install.setup import check_empty, write_deploy_files
 from shopdoor.install.upgrade import upgrade as upgrade_home
 
 _FILE = click.Path(path_type=Path)
-
-
-def _list_bad_row(line: int, fault: str) -> None:
-    click.echo(("\r\033[K" if sys.stderr.isatty() else "") + f"line {line}: {fault}", err=True)
-
-
-@click.command("import", cls=Command)
-@click.argument("file", type=_FILE)
-@click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
-@click.option("--email-column", "email", metavar="NAME", help="The column with the address.")
-@click.option("--id-column", "id", metavar="NAME", help="The column with the old system's id.")
-@click.option("--active-column", "active", metavar="NAME", help="The column that says who may sign in.")
-@click.option("--password-column", "password", metavar="NAME", help="The column with the password hash.")
-@click.option("--encoding", metavar="NAME", help="Such as cp1252, if the file's is detected wrongly.")
-def import_(file: Path, dry_run: bool, encoding: str | None, **columns: str | None) -> None:
-    """Take in customers from a CSV file. Sends no mail. Exits 1 if any row was left out."""
-    if file.exists() and not file.is_file():
-        raise Problem(f"{file} is not a plain file. Save the customers as a CSV file first.")
-    encoding = encoding or detect_encoding(file)
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise Problem(f"There is no encoding named {encoding!r}.") from None
-    with closing(open_home(home_path())) as home, file.open(encoding=encoding, errors="replace", newline="") as text:
-        try:
-            used, records = read_records(text, {field: name for field, name in columns.items() if name})
-            hidden = not sys.stderr.isatty()
-            with click.progressbar(
-                records, show_pos=True, update_min_steps=1000, file=sys.stderr, hidden=hidden
-            ) as bar:
-                totals = import_customers(home, iter(bar), _list_bad_row, dry_run=dry_run)
-        except UnicodeError as error:
-            raise Problem(f"{file} cannot be read as {encoding}: {error}.") from None
-        except KeyboardInterrupt:
-            raise Problem("Stopped. What has come in stays; run it again to finish.") from None
-    chosen = (f"{field}: {repr(used[field]) if field in used else 'none'}" for field in columns)
-    click.echo(
-        f"Columns used. {', '.join(sorted(chosen))}\n"
-        f"{'Would import' if dry_run else 'Imported'}: {totals.imported}\n"
-        f"  of them with no usable password (they get in through forgot-password): {totals.without_password}\n"
-        f"Already customers, left alone: {totals.already_here}\n"
-        f"Bad rows, left out: {totals.bad}"
-    )
-    sys.exit(bool(totals.bad))
 
 
 @click.command(cls=Command)

@@ -1,116 +1,181 @@
-"""Reading a CSV of customers as shops and spreadsheets save it."""
+"""The customers in a shop's file. All of it is read first, because a later row can put an earlier one in doubt."""
 
-import csv
 import re
-from collections import deque
-from collections.abc import Iterator, Mapping
-from itertools import islice
-from pathlib import Path
-from typing import NamedTuple, TextIO
+import sqlite3
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
 
-import chardet
-
+from shopdoor.accounts import hashes, passwords
+from shopdoor.addresses import clean_address
+from shopdoor.clock import SECOND
+from shopdoor.data.columns import ALLOWED, BARRED, EMPTY, NO, YES, Columns, fold, unused_state
+from shopdoor.data.spreadsheet import unescape_cell
+from shopdoor.data.tables import Row
 from shopdoor.errors import Problem
 
-# For each field, groups of column names: the first group that the file has wins.
-COLUMNS = {
-    "email": [{"email", "useremail", "emailaddress", "customeremail", "mail"}, {"billingemail"}],
-    "id": [{"externalid"}, {"id"}, {"customerid", "userid", "entityid", "idcustomer"}],
-    "active": [{"active", "isactive", "enabled"}],
-    "password": [{"passwordhash", "userpass", "passwd"}, {"password"}],
-    "shopdoor_id": [{"shopdoorid"}],
-}
-HEADER_WITHIN = 100  # lines
-LONGEST_LINE = 1 << 20
+_PLAIN_ADDRESS = re.compile(r"(?=.{1,64}@)([a-z0-9]+(?:[._+-][a-z0-9]+)*)@([a-z0-9.-]{1,100})")
 
 
-class Record(NamedTuple):
+class Customer(NamedTuple):
     line: int
-    fields: dict[str, str]
-    fault: str = ""
+    fault: str | None = None  # why the row is left out
+    email: str | None = None
+    external_id: str | None = None
+    # Of the rows with one address, the highest kind and then the most complete is the customer's.
+    kind: int = 0  # a guest, a deleted account, an account
+    completeness: int = 0
+    state: str = "active"
+    public_id: str | None = None
+    password_hash: str | None = None
+    imported_cost: str | None = None
+    email_verified: bool = False
+    created_at: int | None = None
 
 
-def detect_encoding(path: Path) -> str:
-    """Judged on the lines that are not ASCII, which in a long file may all come late."""
-    with path.open("rb") as file:
-        lines = iter(lambda: file.readline(4096), b"")
-        sample = b"".join(islice((line for line in lines if not line.isascii()), 200))
-    return chardet.detect(sample)["encoding"] or "utf-8"
+def read_customers(rows: Iterable[Row], columns: Columns, encoding_is_a_guess: bool) -> Iterator[Customer]:
+    """In the file's order. They wait in a nameless temporary database, so that a long file takes no more memory."""
+    filled = (row for row in rows if row.fault or "".join(row.cells).strip())
+    customers = (_customer(row, columns, encoding_is_a_guess) for row in filled)
+    waiting = sqlite3.connect("")
+    try:
+        waiting.execute(f"CREATE TABLE rows (line INTEGER PRIMARY KEY, {', '.join(Customer._fields[1:])})")
+        waiting.executemany(f"INSERT INTO rows VALUES ({', '.join('?' * len(Customer._fields))})", customers)
+        _settle_shared_addresses(waiting)
+        _refuse_shared_ids(waiting)
+    except sqlite3.OperationalError as error:
+        raise Problem(f"The temporary folder cannot hold the rows: {error}. Set TMPDIR to another.") from None
+    return map(Customer._make, waiting.execute("SELECT * FROM rows ORDER BY line"))
 
 
-def read_records(file: TextIO, named: Mapping[str, str]) -> tuple[dict[str, str], Iterator[Record]]:
-    """Each field's column, and the rows. `named` has the columns that the owner has chosen."""
-    lines = enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1)
-    delimiter, header = _find_header(lines, named)
-    positions = _choose_columns(header, named)
-    columns = {field: header[at].strip() for field, at in positions.items()}
-    return columns, _records(lines, delimiter, len(header), positions)
+def _customer(row: Row, columns: Columns, encoding_is_a_guess: bool) -> Customer:
+    width = len(columns.header)
+    if row.fault or "".join(row.cells[width:]).strip():
+        return Customer(row.line, row.fault or "it has more cells than the header")
+    cells = [cell.strip() for cell in row.cells] + [""] * (width - len(row.cells))
+    for at, telling in columns.unused.items():
+        if cells[at] and fold(cells[at]) in telling:
+            raise unused_state(columns.header[at], f"says {cells[at]!r} on line {row.line}")
+    fields = {field: cells[at] for field, at in columns.single.items() if cells[at].lower() not in EMPTY}
 
-
-def _plain(name: str) -> str:
-    """`Email *`, `E-mail` and `Active (0/1)` without their decoration."""
-    return re.sub(r"\(.*\)|[\W_]", "", name.casefold())
-
-
-def _find_header(lines: Iterator[tuple[int, str]], named: Mapping[str, str]) -> tuple[str, list[str]]:
-    # The separator is the one that brings out the address column. csv.Sniffer goes by counts,
-    # and takes PrestaShop's semicolon file for a comma one.
-    wanted = {_plain(named["email"])} if "email" in named else set().union(*COLUMNS["email"])
-    for _, line in islice(lines, HEADER_WITHIN):
-        text = line[: csv.field_size_limit()]
-        splits = [(each, next(csv.reader([text], delimiter=each, skipinitialspace=True), [])) for each in ",;\t|"]
-        if fitting := [split for split in splits if wanted & set(map(_plain, split[1]))]:
-            return max(fitting, key=lambda split: len(split[1]))
-    if "email" in named:
-        raise Problem(f"The file has no column named {named['email']!r}.")
-    raise Problem(
-        "Found no address column. Save the file as CSV, with a header row that has 'email' in it. "
-        "If your header calls it something else, pass --email-column."
+    faults: list[str] = []
+    # Code pages differ, and a wrong letter would make another valid address. Western small letters are a safe guess.
+    if encoding_is_a_guess and re.search("[^\0-\x7f\xdf-\xff]", fields.get("email", "") + fields.get("id", "")):
+        faults.append("the letters of the address or id depend on the encoding; pass --encoding, or save as UTF-8")
+    email = _address(fields.get("email", ""), faults)
+    external_id = _external_id(unescape_cell(fields.get("id", "")), faults)
+    barred_by = [at for at in columns.states if _bars(columns, at, fold(cells[at]), faults)]
+    created_at = _time(fields["created_at"], faults) if "created_at" in fields else None
+    deleted = any(columns.means_deleted(at) for at in barred_by)
+    guest = fold(fields.get("guest", "")) in YES or fields.get("guest") == "guest"
+    public_id, stored = fields.get("shopdoor_id", ""), fields.get("password", "")
+    cost = hashes.cost_of(stored)
+    return Customer(
+        row.line,
+        faults[0] if faults else None,
+        email,
+        external_id,
+        kind=0 if guest else 1 if deleted else 2,
+        completeness=2 * bool(stored) + bool(external_id),
+        state="disabled" if barred_by else "active",
+        public_id=public_id if re.fullmatch(r"[0-9a-f]{24}", public_id) else None,
+        password_hash=stored if cost else None,
+        imported_cost=cost.label if cost and cost != passwords.OWN_COST else None,
+        email_verified=fold(fields.get("email_verified", "")) in YES,
+        created_at=created_at,
     )
 
 
-def _choose_columns(header: list[str], named: Mapping[str, str]) -> dict[str, int]:
-    positions = {}
-    for field, groups in COLUMNS.items():
-        candidates = [[at for at, name in enumerate(header) if _plain(name) in group] for group in groups]
-        if field in named:
-            exact = [at for at, name in enumerate(header) if name.strip() == named[field]]
-            candidates = [exact, [at for at, name in enumerate(header) if _plain(name) == _plain(named[field])]]
-            if not any(candidates):
-                raise Problem(f"The file has no column named {named[field]!r}.")
-        found = next(filter(None, candidates), [])
-        if len(found) > 1:
-            names = " and ".join(repr(header[at]) for at in found)
-            option = "" if field == "shopdoor_id" else f", or name one with --{field}-column"
-            raise Problem(f"The {field} could be in any of {names}. Rename all but one{option}.")
-        if found:
-            positions[field] = found[0]
-    return positions
+@lru_cache(10_000)
+def _clean_domain(domain: str) -> str:
+    """Checking domains is half of an import's work, and most customers share a few."""
+    return clean_address(f"a@{domain}").removeprefix("a")
 
 
-def _records(
-    lines: Iterator[tuple[int, str]], delimiter: str, width: int, positions: Mapping[str, int]
-) -> Iterator[Record]:
-    taken: list[tuple[int, str]] = []
-    put_back: deque[tuple[int, str]] = deque()
+def _address(text: str, faults: list[str]) -> str | None:
+    try:
+        if plain := _PLAIN_ADDRESS.fullmatch(text):
+            return plain[1] + _clean_domain(plain[2])
+        return clean_address(unescape_cell(text))
+    except Problem:
+        faults.append("the address is not valid" if text else "the address is missing")
+        return None
 
-    def next_line() -> str:
-        taken.append(put_back.popleft() if put_back else next(lines, (0, "")))
-        return taken[-1][1]
 
-    while True:
-        reader = csv.reader(iter(next_line, ""), delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            for cells in reader:
-                line = taken[0][0]
-                taken.clear()
-                if any(cell.strip() for cell in cells[width:]):
-                    yield Record(line, {}, "it has more cells than the header")
-                elif any(cell.strip() for cell in cells):
-                    yield Record(line, {field: "".join(cells[at : at + 1]).strip() for field, at in positions.items()})
-            return
-        except csv.Error:
-            # A quote left open has swallowed the lines after it: read those again.
-            yield Record(taken[0][0], {}, "a quote is misplaced or left open, or a cell is too long")
-            put_back.extendleft(reversed([each for each in taken[1:] if each[1]]))
-            taken.clear()
+def _external_id(text: str, faults: list[str]) -> str | None:
+    if not text.isdecimal():
+        if len(text) > 200 or not text.isprintable() or "\ufffd" in text:
+            faults.append("the id is too long or holds characters that cannot be read")
+        elif re.fullmatch(r"\d([.,]\d+)?[Ee]\+\d+|[\d-]{10} 00:00:00|#[A-Z/0]+[!?]|#N/A", text):
+            faults.append("a spreadsheet has rounded the id or rewritten it; use the file as the old shop exported it")
+        elif whole_number := re.fullmatch(r"(\d+)[.,]00?", text):
+            text = whole_number[1]
+        elif re.fullmatch(r"[1-9]\d{0,2}([.,' ]\d{3})+", text):
+            faults.append("a spreadsheet has put thousands separators in the id; format the column as text")
+    elif len(text) > 200:
+        faults.append("the id is too long")
+    return None if text in ("", "0") else text  # WooCommerce gives every guest the id 0
+
+
+def _bars(columns: Columns, at: int, value: str, faults: list[str]) -> bool:
+    yes_bars = columns.states[at] == "blocked"
+    if value in YES or value in NO:
+        return (value in YES) == yes_bars
+    if value in ALLOWED or value in BARRED:
+        return value in BARRED
+    if yes_bars and re.match(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d\d|\d{10}$", value):  # as in deleted_at
+        return not value.startswith("0000")
+    if value not in EMPTY or not columns.may_be_empty(at):
+        faults.append(f"the column {columns.header[at]!r} does not say whether they may sign in; write 1 or 0 there")
+    return False
+
+
+def _time(text: str, faults: list[str]) -> int | None:
+    try:
+        time = datetime.fromisoformat(text)
+        if time.tzinfo and 1970 <= time.astimezone(UTC).year < 9999:
+            return int(time.timestamp() * SECOND)
+    except (ValueError, OverflowError):
+        pass
+    faults.append("created_at is not as Shopdoor exported it; use the original file, or --ignore-column created_at")
+    return None
+
+
+def _settle_shared_addresses(waiting: sqlite3.Connection) -> None:
+    """An account's row wins over a guest's. If rows of equal rank disagree, none is believed."""
+    shared = waiting.execute(
+        """SELECT * FROM rows WHERE lower(email) IN (SELECT lower(email) FROM rows GROUP BY 1 HAVING count(*) > 1)
+           ORDER BY lower(email), kind DESC, completeness DESC, line"""
+    )
+    for _, group in groupby(map(Customer._make, shared), key=lambda row: (row.email or "").lower()):
+        best, *others = group
+        if rival := next((other for other in others if _contradicts(other, best)), None):
+            fault = f"lines {best.line} and {rival.line} have the same address but differ; delete the wrong one"
+            waiting.executemany("UPDATE rows SET fault = ? WHERE line = ?", [(fault, r.line) for r in (best, *others)])
+        else:
+            waiting.executemany(
+                "UPDATE rows SET fault = ?, external_id = NULL, public_id = NULL WHERE line = ?",
+                [(f"line {best.line} has the same address, and takes its place", other.line) for other in others],
+            )
+
+
+def _contradicts(other: Customer, best: Customer) -> bool:
+    if other.kind < best.kind:
+        return False
+    if other.completeness < best.completeness:
+        return (other.state, best.state) == ("disabled", "active")
+    facts = [(row.state, row.fault, row.external_id, row.public_id, row.password_hash) for row in (other, best)]
+    return facts[0] != facts[1]
+
+
+def _refuse_shared_ids(waiting: sqlite3.Connection) -> None:
+    """The shop would show each of them the orders of the other."""
+    for column in ("external_id", "public_id"):
+        waiting.execute(
+            f"""UPDATE rows SET fault = printf('lines %d and %d have the same id; correct the wrong one', first, last)
+                FROM (SELECT {column} AS id, min(line) AS first, max(line) AS last FROM rows
+                      WHERE {column} NOT NULL GROUP BY 1 HAVING count(*) > 1)
+                WHERE {column} = id AND fault IS NULL"""
+        )

@@ -1,145 +1,171 @@
 """Moving customers in from another system. No mail is sent, and running it again is harmless."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 from shopdoor import audit
-from shopdoor.accounts import hashes, passwords
-from shopdoor.addresses import clean_address
-from shopdoor.data.customer_file import Record
-from shopdoor.data.spreadsheet import unescape_cell
+from shopdoor.accounts import customers, former_addresses
+from shopdoor.data.customer_file import Customer
 from shopdoor.database import Tx
-from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.outbox import intents
 
 BATCH = 500  # rows to a transaction, so that the site keeps answering
-_STATES = dict.fromkeys(["", "1", "1.0", "true", "yes", "y", "active", "enabled"], "active") | dict.fromkeys(
-    ["0", "0.0", "false", "no", "n", "inactive", "disabled"], "disabled"
-)
-
-
-class Customer(NamedTuple):
-    line: int
-    email: str
-    state: str
-    external_id: str | None
-    public_id: str | None
-    password_hash: str | None
-    imported_cost: str | None
 
 
 @dataclass
 class Totals:
     imported: int = 0
+    disabled: int = 0  # of those imported
     without_password: int = 0  # of those imported
+    updated: int = 0
     already_here: int = 0
+    could_update: int = 0  # of those already here
+    gone: int = 0
     bad: int = 0
 
 
-def import_customers(
-    home: Home, records: Iterator[Record], on_bad_row: Callable[[int, str], None], *, dry_run: bool
-) -> Totals:
-    totals = Totals()
-    seen: set[str] = set()
-    while batch := list(islice(records, BATCH)):
-        customers = []
-        for record in batch:
-            try:
-                customer = _customer(record)
-                if customer.email.lower() in seen:
-                    raise Problem("the address is on an earlier line too")
-            except Problem as problem:
-                totals.bad += 1
-                on_bad_row(record.line, str(problem))
-            else:
-                seen.add(customer.email.lower())
-                customers.append(customer)
-        with home.db.read() if dry_run else home.db.write() as tx:
-            new, readdressed = _sort_out(tx, customers)
-            if new and not dry_run:
-                _admit(tx, new)
-                if not totals.imported:
+class Match(NamedTuple):
+    """What the database holds for a row."""
+
+    at_address: int | None  # an account in any state
+    with_id: int | None
+    with_public_id: int | None
+    erased: bool
+
+
+class Present(NamedTuple):
+    id: int
+    state: str
+    external_id: str | None
+    takes_password: bool
+    email_verified: bool
+    created_at: int
+
+
+class Import:
+    def __init__(self, home: Home, on_left_out: Callable[[int, str], None], *, update: bool, dry_run: bool) -> None:
+        self._home, self._on_left_out, self._update, self._dry_run = home, on_left_out, update, dry_run
+        self._totals = Totals()
+        with home.db.read() as tx:
+            self._is_former = former_addresses.matcher(tx)
+
+    def run(self, rows: Iterator[Customer]) -> Totals:
+        audited = self._dry_run
+        while batch := list(islice(rows, BATCH)):
+            with self._home.db.read() if self._dry_run else self._home.db.write() as tx:
+                left_out = self._take(tx, batch)
+                if not audited and self._totals.imported + self._totals.updated:
                     audit.record(tx, audit.Event.imported)
-        for customer in readdressed:
-            on_bad_row(customer.line, "a customer with another address has this id; they may have changed address")
-        totals.bad += len(readdressed)
+                    audited = True
+            for line, why in left_out:  # after the commit, since writing to a pipe can block
+                self._on_left_out(line, why)
+        return self._totals
+
+    def _take(self, tx: Tx, batch: list[Customer]) -> list[tuple[int, str]]:
+        totals, new, left_out = self._totals, [], []
+        matches = _matches(tx, batch)
+        present = _accounts(tx, [match.at_address for match in matches if match.at_address])
+        for row, match in zip(batch, matches, strict=True):
+            fault, holder = row.fault, match.with_public_id or match.with_id
+            if fault or row.email is None:
+                pass
+            elif (account := present.get(match.at_address)) and account.state in ("active", "disabled"):
+                fault = self._bring_up_to_date(tx, row, account, match)
+            elif holder:
+                fault = "a customer with another address has this id; they may have changed address"
+                if self._update and (match.with_public_id or self._is_former(row.email)):
+                    # It is the same person, who cannot shed a ban by moving.
+                    self._bring_up_to_date(tx, row, _accounts(tx, [holder])[holder], match)
+                    fault = None
+            elif match.erased or self._is_former(row.email):
+                totals.gone += 1
+                left_out.append((row.line, "this customer was erased here, or has changed address"))
+            else:
+                new.append(row)
+                if match.at_address and not self._dry_run:
+                    intents.revoke_links(tx, match.at_address)
+            if fault:
+                totals.bad += 1
+                left_out.append((row.line, fault))
+        if not self._dry_run:
+            _admit(tx, new)
         totals.imported += len(new)
-        totals.without_password += sum(customer.password_hash is None for customer in new)
-        totals.already_here += len(customers) - len(new) - len(readdressed)
-    return totals
+        totals.disabled += sum(row.state == "disabled" for row in new)
+        totals.without_password += sum(row.password_hash is None for row in new)
+        return left_out
 
-
-def _customer(record: Record) -> Customer:
-    if record.fault:
-        raise Problem(record.fault)
-    fields = record.fields
-    try:
-        email = clean_address(unescape_cell(fields["email"]))
-    except Problem:
-        raise Problem("the address is missing" if not fields["email"] else "the address is not valid") from None
-    state = _STATES.get(fields.get("active", "").lower())
-    if state is None:
-        raise Problem("the active flag is not one of 1, 0, true, false, yes and no")
-    public_id = fields.get("shopdoor_id", "")
-    stored = fields.get("password", "")
-    cost = hashes.cost_of(stored)
-    return Customer(
-        record.line,
-        email,
-        state,
-        _external_id(unescape_cell(fields.get("id", ""))),
-        public_id if re.fullmatch(r"[0-9a-f]{24}", public_id) else None,
-        stored if cost else None,
-        cost.label if cost and cost != passwords.OWN_COST else None,
-    )
-
-
-def _external_id(text: str) -> str | None:
-    if len(text) > 200 or not text.isprintable():
-        raise Problem("the id is too long or holds control characters")
-    if re.fullmatch(r"\d[.,]\d+[Ee]\+\d+", text):
-        raise Problem("a spreadsheet has rounded the id; use the file as the old shop exported it")
-    if text.upper() in ("", "NULL", "\\N"):
+    def _bring_up_to_date(self, tx: Tx, row: Customer, account: Present, match: Match) -> str | None:
+        """Fill what is empty and apply a ban. Return a fault if the row's id cannot be this customer's."""
+        other_id = row.external_id and account.external_id not in (None, row.external_id)
+        clash = other_id or match.with_id not in (None, account.id)
+        # An address that somebody has left may be another person's by now.
+        fills = {} if clash or self._is_former(row.email or "") else _missing(row, account, match)
+        ban = (row.state, account.state) == ("disabled", "active")
+        if self._update and (fills or ban):
+            self._totals.updated += 1
+            if fills and not self._dry_run:
+                assignments = ", ".join(f"{column} = :{column}" for column in fills)
+                tx.run(f"UPDATE accounts SET {assignments} WHERE id = :id", id=account.id, **fills)
+            if ban and not self._dry_run:
+                customers.disable(tx, account.id, None)
+        elif not (self._update and clash):
+            self._totals.already_here += 1
+            self._totals.could_update += bool(fills or ban)
+        if self._update and clash:
+            return "this customer has another id here" if other_id else "another customer has this id"
         return None
-    whole_number = re.fullmatch(r"(\d+)[.,]0+", text)
-    return whole_number[1] if whole_number else text
 
 
-def _sort_out(tx: Tx, customers: list[Customer]) -> tuple[list[Customer], list[Customer]]:
-    """Those who are not customers yet, and those who seem to be here under a newer address."""
-    rows = tx.tuples(
-        """SELECT key, EXISTS (SELECT 1 FROM accounts WHERE public_id = json_extract(value, '$[1]')) OR EXISTS
-               (SELECT 1 FROM accounts WHERE external_id = json_extract(value, '$[2]') AND email_verified)
-           FROM json_each(:customers) WHERE NOT EXISTS
-               (SELECT 1 FROM accounts WHERE email = json_extract(value, '$[0]') AND state IN ('active', 'disabled'))
-        """,
-        customers=json.dumps([(each.email, each.public_id, each.external_id) for each in customers]),
+def _missing(row: Customer, account: Present, match: Match) -> dict[str, object]:
+    fills: dict[str, object] = {}
+    if row.external_id and not account.external_id:
+        fills["external_id"] = row.external_id
+    if row.password_hash and account.takes_password:
+        fills |= {"password_hash": row.password_hash, "imported_cost": row.imported_cost}
+    if match.with_public_id == account.id:
+        if row.email_verified and not account.email_verified:
+            fills["email_verified"] = True
+        if row.created_at and row.created_at // 1000 < account.created_at // 1000:
+            fills["created_at"] = row.created_at
+    return fills
+
+
+def _matches(tx: Tx, batch: list[Customer]) -> list[Match]:
+    found = tx.tuples(
+        """SELECT (SELECT id FROM accounts WHERE email = json_extract(value, '$[0]')),
+                  (SELECT id FROM accounts WHERE external_id = json_extract(value, '$[1]')),
+                  (SELECT id FROM accounts WHERE public_id = json_extract(value, '$[2]')),
+                  json_extract(value, '$[2]') IN erasures
+           FROM json_each(:rows) ORDER BY key""",
+        rows=json.dumps([(row.email, row.external_id, row.public_id) for row in batch]),
     )
-    found = [(customers[at], id_is_taken) for at, id_is_taken in rows]
-    return [each for each, taken in found if not taken], [each for each, taken in found if taken]
+    return list(map(Match._make, found))
 
 
-def _admit(tx: Tx, customers: list[Customer]) -> None:
-    for account_id in tx.column(
-        "SELECT accounts.id FROM json_each(:emails) JOIN accounts ON email = value",
-        emails=json.dumps([customer.email for customer in customers]),
-    ):
-        intents.revoke_links(tx, account_id)
-    # An id from an earlier export is kept, unless it has been used here.
+def _accounts(tx: Tx, ids: list[int]) -> dict[int | None, Present]:
+    found = tx.tuples(
+        """SELECT id, state, external_id, password_hash IS NULL AND imported AND NOT email_verified,
+                  email_verified, created_at
+           FROM accounts WHERE id IN (SELECT value FROM json_each(:ids))""",
+        ids=json.dumps(ids),
+    )
+    return {row[0]: Present._make(row) for row in found}
+
+
+def _admit(tx: Tx, new: list[Customer]) -> None:
+    """An unconfirmed signup for the same address gives way."""
     tx.run_many(
-        """INSERT INTO accounts
-               (email, state, imported, external_id, password_hash, imported_cost, created_at, public_id)
-           VALUES (:email, :state, 1, :external_id, :password_hash, :imported_cost, :now,
-                   iif(:public_id IS NULL OR :public_id IN erasures
-                           OR EXISTS (SELECT 1 FROM accounts WHERE public_id = :public_id),
-                       lower(hex(randomblob(12))), :public_id))
+        """INSERT INTO accounts (email, state, imported, external_id, password_hash, imported_cost, email_verified,
+                                 created_at, public_id)
+           VALUES (:email, :state, 1, :external_id, :password_hash, :imported_cost, :email_verified,
+                   min(coalesce(:created_at, :now), :now), coalesce(:public_id, lower(hex(randomblob(12)))))
            ON CONFLICT (email) DO UPDATE SET
-               email = :email, state = :state, imported = 1, external_id = :external_id,
-               password_hash = :password_hash, imported_cost = :imported_cost, public_id = excluded.public_id""",
-        [customer._asdict() for customer in customers],
+               email = :email, state = :state, imported = 1, external_id = :external_id, password_hash = :password_hash,
+               imported_cost = :imported_cost, email_verified = :email_verified, created_at = excluded.created_at,
+               public_id = excluded.public_id""",
+        [row._asdict() for row in new],
     )
