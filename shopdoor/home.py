@@ -20,6 +20,7 @@ from shopdoor.settings_file import load_settings
 
 SETTINGS, KEY, DATABASE = "settings.env", "secret.key", "shopdoor.sqlite3"
 IN_USE = "in-use"  # empty; only the locks on it mean anything, and they end with their processes
+DEPLOY = "deploy"
 OVERRIDES = ("templates", "static")
 
 
@@ -101,8 +102,8 @@ def lock_home(path: Path, kind: int) -> BinaryIO:
 
 
 def write_private(path: Path, text: str) -> None:
-    with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text.encode(errors="surrogateescape"))
         file.flush()
         os.fsync(file.fileno())
 

@@ -30,15 +30,16 @@ home_option = click.option(
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
-def _host_and_port(_: click.Context, __: click.Parameter, address: str) -> str:
-    if not re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:]+\]):\d{1,5}", address, re.A):
-        raise click.ClickException(f"--bind and --shop must each be HOST:PORT, like {BIND}.")
+def _host_and_port(_: click.Context, option: click.Parameter, address: str | None) -> str | None:
+    found = re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:]+\]):(\d{1,5})", address or "", re.A)
+    if address is not None and not (found and 0 < int(found[2]) < 65536):
+        raise click.ClickException(f"{option.opts[0]} must be HOST:PORT, like {BIND}.")
     return address
 
 
-_address_option = partial(click.option, show_default=True, metavar="ADDR", callback=_host_and_port)
-bind_option = _address_option("--bind", default=BIND, help="Where Shopdoor will listen, for the deploy files.")
-shop_option = _address_option("--shop", default=SHOP, help="Where the shop listens, for the deploy files.")
+address_option = partial(click.option, show_default=True, metavar="ADDR", callback=_host_and_port)
+bind_option = address_option("--bind", default=BIND, help="Where Shopdoor will listen, for the deploy files.")
+shop_option = address_option("--shop", default=SHOP, help="Where the shop listens, for the deploy files.")
 
 
 class Command(click.Command):

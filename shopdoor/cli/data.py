@@ -1,6 +1,7 @@
 """Commands that move the owner's data in, out and away."""
 
 import json
+import os
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -8,13 +9,15 @@ from pathlib import Path
 import click
 
 from shopdoor.addresses import clean_address
-from shopdoor.cli.common import Command, bind_option, confirm, home_path, shop_option, yes_option
+from shopdoor.cli.common import Command, address_option, confirm, home_path, yes_option
 from shopdoor.cli.importing import import_
 from shopdoor.data import backups, erasing, exporting
 from shopdoor.errors import Problem
-from shopdoor.home import DATABASE, KEY, SETTINGS, open_home
-from shopdoor.install.setup import check_empty, write_deploy_files
+from shopdoor.home import DATABASE, DEPLOY, KEY, SETTINGS, open_home
+from shopdoor.install import deploy
+from shopdoor.install.setup import check_empty
 from shopdoor.install.upgrade import upgrade as upgrade_home
+from shopdoor.settings_file import load_settings
 
 _FILE = click.Path(path_type=Path)
 
@@ -46,47 +49,66 @@ def erase(email: str, yes: bool) -> None:
     click.echo(
         "Erased." if scrubbed else "Erased. Something is reading the file, so the sender will clear it of the address."
     )
-    if any((home.path / backups.SET_ASIDE).glob("*")):
-        click.echo(f"The older copies in {home.path / backups.SET_ASIDE} are unchanged. Delete them once you can.")
+    for folder in (home.path / backups.SET_ASIDE, deploy.backup_folder(home.path)):
+        if any(folder.glob("*")):
+            click.echo(f"The older copies in {folder} are unchanged, and hold the address until they are deleted.")
 
 
 @click.command(cls=Command)
 @click.argument("file", type=_FILE)
+@click.option(
+    "--keep", type=click.IntRange(1), metavar="N", help="Take FILE as a folder of dated copies, and keep the newest N."
+)
 @yes_option
-def backup(file: Path, yes: bool) -> None:
-    """Write the database, settings and overrides to one verified file, while the shop runs."""
-    if file.is_file():
-        confirm(yes, f"This replaces {file}.")
-    backups.back_up(home_path(), file)
+def backup(file: Path, keep: int | None, yes: bool) -> None:
+    """Write the database, settings, overrides and deploy files to one verified file, while the shop runs."""
+    if keep:
+        file = backups.back_up_dated(home_path(), file, keep)
+    else:
+        if file.is_file():
+            confirm(yes, f"This replaces {file}.")
+        backups.back_up(home_path(), file)
     click.echo(f"Wrote and verified {file}.")
 
 
 @click.command(cls=Command)
 @click.argument("file", type=_FILE)
-@bind_option
-@shop_option
+@address_option("--bind", help="Where Shopdoor listens on this machine, if not where it did.")
+@address_option("--shop", help="Where the shop listens on this machine, if not where it did.")
 @yes_option
-def restore(file: Path, bind: str, shop: str, yes: bool) -> None:
+def restore(file: Path, bind: str | None, shop: str | None, yes: bool) -> None:
     """Bring a backup into this home, or into an empty one. Ends every link, sign-in and queued mail."""
     path = home_path()
     if (path / DATABASE).exists() or (path / SETTINGS).exists():
-        confirm(yes, f"This replaces the database, settings and overrides in {path}.")
-    elif not (path / "deploy").exists() and not (path / KEY).exists():
+        confirm(yes, f"This replaces the database, settings, overrides and deploy files in {path}.")
+    elif not (path / DEPLOY).exists() and not (path / KEY).exists():
         check_empty(path)
-    aside = backups.restore(path, file)
-    click.echo("Restored. Everyone must sign in again." + (f" What it replaced is in {aside}." if aside else ""))
-    if not (path / "deploy").exists():
-        with closing(open_home(path)) as home:
-            write_deploy_files(path, home.settings, bind, shop)
-        click.echo(f"The files in {path / 'deploy'} are for Shopdoor on {bind} and the shop on {shop}.")
+    restored = backups.restore(path, file)
+    click.echo("Restored. Start or restart the web service. Everyone must sign in again.")
+    if restored.set_aside:
+        click.echo(f"What it replaced is in {restored.set_aside}.")
+    if not restored.has_admin:
+        click.echo("There is no admin now. Add one: shopdoor admin add EMAIL")
+    if not restored.had_deploy_files:
+        click.echo(f"This backup has no proxy files. Check that those in {path / DEPLOY} list your closed paths.")
+    for old in deploy.adopt(path, load_settings(path / SETTINGS, os.environ), bind, shop):
+        click.echo(f"{old.with_suffix('')} was written afresh for this machine. Any edits of yours are in {old.name}.")
 
 
 @click.command(cls=Command)
 @click.option("--yes", is_flag=True, hidden=True, expose_value=False)
 def upgrade() -> None:
-    """Back up, then bring the database to this release's schema."""
-    taken = upgrade_home(home_path())
+    """Back up, then bring the database and the deploy files to this release."""
+    path = home_path()
+    taken = upgrade_home(path)
     click.echo(f"Upgraded. The backup from before is {taken}." if taken else "The database is up to date.")
+    if written := deploy.renew(path, load_settings(path / SETTINGS, os.environ)):
+        click.echo("Install these, as docs/data.md says under Upgrade:" + "".join(f"\n  {file}" for file in written))
+    if any(file.suffix == ".new" for file in written):
+        click.echo(
+            "Each .new file has the addresses and closed paths of your file beside it, which is unchanged.\n"
+            "Copy over any other edit of yours, also those made under /etc, and then let it replace yours."
+        )
 
 
 COMMANDS = [import_, export, erase, backup, restore, upgrade]

@@ -21,11 +21,13 @@ from shopdoor.errors import Problem
 from shopdoor.home import SETTINGS
 from shopdoor.install.doctor import examine
 from shopdoor.install.setup import check_empty, create_home
-from shopdoor.settings_file import FIELDS, convert, from_environment
+from shopdoor.settings_file import FIELDS, build_settings, from_environment
 
 _QUESTIONS = {
     "base_url": "Address of the account pages (like https://shop.example.com/account)",
     "shop_name": "Name of the shop",
+    "shop_url": "Address of the shop's front page (empty for none)",
+    "languages": "Languages for customers, the main one first (like de,en)",
     "mail_from": "Address that mail comes from",
     "transport": "How mail leaves: smtp, resend or postmark",
     "smtp_host": "SMTP host",
@@ -34,19 +36,35 @@ _QUESTIONS = {
     "smtp_password": "SMTP password",
     "api_key": "API key",
 }
+# For answers that are required and still to come.
+_STAND_INS = {
+    "base_url": "https://shop.example.com",
+    "shop_name": "Shop",
+    "mail_from": "shop@example.com",
+    "smtp_host": "localhost",
+    "smtp_password": "password",
+    "api_key": "key",
+}
 
 
-def _checked(name: str, text: str) -> str:
+def _check_so_far(texts: dict[str, str]) -> None:
+    complete = _STAND_INS | {"smtp_user": "user" if texts.get("smtp_password") else ""} | texts
+    if not complete["smtp_user"] and "smtp_password" not in texts:
+        del complete["smtp_password"]
+    build_settings(complete)
+
+
+def _checked(texts: dict[str, str], name: str, text: str) -> str:
     text = text if name == "smtp_password" else text.strip()
     try:
-        if text:
-            convert(name, clean_address(text) if name == "mail_from" else text)
+        _check_so_far(texts | {name: text})
     except Problem as problem:
         raise click.UsageError(str(problem)) from None  # click then asks again
     return text
 
 
 def _ask(texts: dict[str, str]) -> None:
+    _check_so_far(texts)  # a bad variable must not come out after the last question
     for name, question in _QUESTIONS.items():
         smtp = texts.get("transport", "smtp").lower() == "smtp"
         skip = (name.startswith("smtp") and not smtp) or (name == "api_key" and smtp)
@@ -54,10 +72,10 @@ def _ask(texts: dict[str, str]) -> None:
             continue
         texts[name] = click.prompt(
             question,
-            default=str(FIELDS[name].default) if name in ("transport", "smtp_port", "smtp_user") else None,
-            show_default=name != "smtp_user",
+            default=None if name in _STAND_INS else str(FIELDS[name].default),
+            show_default=bool(FIELDS[name].default),
             hide_input=name in ("smtp_password", "api_key"),
-            value_proc=partial(_checked, name),
+            value_proc=partial(_checked, texts, name),
         )
 
 

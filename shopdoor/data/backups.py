@@ -1,4 +1,4 @@
-"""A backup is one zip file: the database, the settings and the overrides, and never the key."""
+"""A backup is one zip file: the database, the settings, the overrides and the deploy files, and never the key."""
 
 import errno
 import fcntl
@@ -10,17 +10,27 @@ from contextlib import ExitStack, closing, suppress
 from datetime import UTC
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from typing import NamedTuple
 
-from shopdoor import audit, markers, migrations
-from shopdoor.accounts import admins, customers
+from shopdoor import audit, heartbeats, markers, migrations
+from shopdoor.accounts import admins, customers, former_addresses
 from shopdoor.accounts.rows import Account, Admin
 from shopdoor.clock import local, system_clock
 from shopdoor.database import Database, DatabaseProblem, Tx
 from shopdoor.errors import Problem
-from shopdoor.home import DATABASE, IN_USE, KEY, OVERRIDES, SETTINGS, check_owner, lock_home, open_database, write_key
+from shopdoor.home import DATABASE, DEPLOY, IN_USE, KEY, OVERRIDES, SETTINGS, check_owner, lock_home, open_database, write_key
 from shopdoor.outbox import intents, leases
 
 SET_ASIDE = "set-aside"  # the folder for what a restore replaces, and for an upgrade's backup
+_FOLDERS = (*OVERRIDES, DEPLOY)
+_DATED = "shopdoor-????-??-??-??????.zip"
+
+
+class Restored(NamedTuple):
+    set_aside: Path | None  # holds what was replaced, if anything was
+    had_deploy_files: bool
+    has_admin: bool
+    key_is_new: bool
 
 
 def back_up(home: Path, target: Path) -> None:
@@ -29,6 +39,8 @@ def back_up(home: Path, target: Path) -> None:
         raise Problem(f"{target} is one of the home's own files. Choose another name.")
     if any(target.resolve().is_relative_to((home / folder).resolve()) for folder in OVERRIDES):
         raise Problem(f"{target} is among the files that the pages serve. Choose another folder.")
+    if target.resolve().is_relative_to((home / DEPLOY).resolve()):
+        raise Problem(f"{target} would itself be in every later backup. Choose another folder.")
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise Problem(f"{target} must be a file name in a folder that exists.")
     with closing(open_database(home)) as db, TemporaryDirectory(prefix=".backup-", dir=target.parent) as work:
@@ -38,8 +50,7 @@ def back_up(home: Path, target: Path) -> None:
         archive.touch(0o600)
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
             zipped.write(copy, DATABASE)
-            overrides = [file for folder in OVERRIDES for file in sorted((home / folder).rglob("*")) if file.is_file()]
-            for file in [home / SETTINGS, *overrides]:
+            for file in [home / SETTINGS, *(file for folder in _FOLDERS for file in _files_in(home / folder))]:
                 zipped.write(file, file.relative_to(home))
             zipped.comment = _manifest(zipped)
         with zipfile.ZipFile(archive) as zipped:
@@ -50,8 +61,19 @@ def back_up(home: Path, target: Path) -> None:
         _sync(target.parent)
 
 
-def restore(home: Path, backup: Path) -> Path | None:
-    """Return the folder that holds what was replaced, if anything was."""
+def back_up_dated(home: Path, folder: Path, keep: int) -> Path:
+    """The nightly backup. Older copies go only once the new one is safe."""
+    open_database(home).close()  # no folder for what is not a home
+    folder.mkdir(0o700, exist_ok=True)
+    target = folder / f"shopdoor-{_timestamp()}.zip"
+    back_up(home, target)
+    heartbeats.note(home, "backed_up", system_clock())
+    for old in sorted(set(folder.glob(_DATED)) - {target}, reverse=True)[keep - 1 :]:
+        old.unlink()
+    return target
+
+
+def restore(home: Path, backup: Path) -> Restored:
     check_owner(home)
     with ExitStack() as stack:
         if (home / IN_USE).exists():
@@ -63,13 +85,16 @@ def restore(home: Path, backup: Path) -> Path | None:
         with closing(Database(staged / DATABASE, system_clock)) as db:
             migrations.retire_overrides(staged, migrations.migrate(db))
             _catch_up(db, home)
+            with db.read() as tx:
+                has_admin = bool(tx.value("SELECT count(password_hash) FROM admins"))
+        had_deploy_files = (staged / DEPLOY).is_dir()
         home.mkdir(parents=True, exist_ok=True)
         home.chmod(0o700)
         aside = _swap_in(staged, home)
-        if not (home / KEY).exists():
+        if key_is_new := not (home / KEY).exists():
             write_key(home)
         _sync(home)
-        return aside
+        return Restored(aside, had_deploy_files, has_admin, key_is_new)
 
 
 def end_all_access(tx: Tx) -> None:
@@ -88,6 +113,12 @@ def replace_key(home: Path) -> None:
             end_all_access(tx)
             audit.record(tx, audit.Event.key_replaced)
         write_key(home)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Links are followed, as they are when pages are served."""
+    found = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
+    return sorted(filter(Path.is_file, found))
 
 
 def _manifest(zipped: zipfile.ZipFile) -> bytes:
@@ -120,6 +151,7 @@ def _catch_up(db: Database, home: Path) -> None:
     """The backup cannot know what was sent, used, erased or removed since it was taken."""
     erased: set[str] = set()
     removed_admins: set[int] = set()
+    former: list[bytes] = []
     last_ids: list[tuple[str, int]] = []
     for older in [home / DATABASE, *home.glob(f"{SET_ASIDE}/*/{DATABASE}")]:
         # A database that is being replaced is often damaged, so take what can be read.
@@ -127,11 +159,13 @@ def _catch_up(db: Database, home: Path) -> None:
             erased.update(tx.column("SELECT public_id FROM erasures"))
             removed_admins.update(tx.column("SELECT admin_id FROM audit WHERE event = 'admin_removed'"))
             last_ids += tx.tuples("SELECT name, seq FROM sqlite_sequence")
+            former += former_addresses.fingerprints(tx)
     with db.exclusive() as sqlite:
         sqlite.execute("PRAGMA journal_mode = WAL")
         migrations.keep_ids_unused(sqlite, last_ids)
     with db.write() as tx:
         end_all_access(tx)
+        former_addresses.add(tx, former)
         tx.run_many("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", [{"id": each} for each in erased])
         for account in tx.rows(Account, "SELECT * FROM accounts WHERE public_id IN erasures"):
             customers.erase(tx, account)
@@ -143,12 +177,13 @@ def _catch_up(db: Database, home: Path) -> None:
 
 
 def _swap_in(staged: Path, home: Path) -> Path | None:
-    names = [f"{DATABASE}-wal", f"{DATABASE}-shm", DATABASE, SETTINGS, *OVERRIDES]
+    folders = [folder for folder in _FOLDERS if (staged / folder).is_dir()]
+    names = [f"{DATABASE}-wal", f"{DATABASE}-shm", DATABASE, SETTINGS, *folders]
     present = [name for name in names if (home / name).exists()]
     if aside := new_folder_aside(home) if present else None:
         for name in present:
             (home / name).rename(aside / name)
-    for name in [SETTINGS, *OVERRIDES, DATABASE]:  # the database last: without it nothing starts
+    for name in [SETTINGS, *folders, DATABASE]:  # the database last: without it nothing starts
         shutil.move(staged / name, home / name)
         _sync(home / name)
     return aside
@@ -156,7 +191,11 @@ def _swap_in(staged: Path, home: Path) -> Path | None:
 
 def new_folder_aside(home: Path) -> Path:
     (home / SET_ASIDE).mkdir(0o700, exist_ok=True)
-    return Path(mkdtemp(prefix=f"{local(system_clock(), UTC):%Y-%m-%d-%H%M%S}-", dir=home / SET_ASIDE))
+    return Path(mkdtemp(prefix=f"{_timestamp()}-", dir=home / SET_ASIDE))
+
+
+def _timestamp() -> str:
+    return f"{local(system_clock(), UTC):%Y-%m-%d-%H%M%S}"
 
 
 def _sync(path: Path) -> None:
