@@ -89,6 +89,8 @@ def restore(file: Path, bind: str | None, shop: str | None, yes: bool) -> None:
         click.echo(f"What it replaced is in {restored.set_aside}.")
     if not restored.has_admin:
         click.echo("There is no admin now. Add one: shopdoor admin add EMAIL")
+    elif restored.key_is_new:
+        click.echo("The home has a new key. Admins who used a second factor must turn it on again.")
     if not restored.had_deploy_files:
         click.echo(f"This backup has no proxy files. Check that those in {path / DEPLOY} list your closed paths.")
     for old in deploy.adopt(path, load_settings(path / SETTINGS, os.environ), bind, shop):

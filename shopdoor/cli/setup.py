@@ -9,6 +9,7 @@ import click
 from shopdoor.addresses import clean_address
 from shopdoor.cli.common import (
     Command,
+    address_option,
     at_terminal,
     bind_option,
     confirm,
@@ -19,7 +20,6 @@ from shopdoor.cli.common import (
 from shopdoor.data.backups import replace_key
 from shopdoor.errors import Problem
 from shopdoor.home import SETTINGS
-from shopdoor.install.doctor import examine
 from shopdoor.install.setup import check_empty, create_home
 from shopdoor.settings_file import FIELDS, build_settings, from_environment
 
@@ -99,12 +99,16 @@ def init(bind: str, shop: str) -> None:
 
 @click.command(cls=Command)
 @click.option("--send-to", metavar="ADDRESS", help="Also send a test mail.")
-def doctor(send_to: str | None) -> None:
-    """Check the installation step by step. Exits 1 on a problem."""
+@address_option("--resolver", envvar="SHOPDOOR_RESOLVER", help="The DNS server to ask, as IP:PORT. Default: the system's.")
+def doctor(send_to: str | None, resolver: str | None) -> None:
+    """Check the installation step by step, as customers meet it. Exits 1 on a problem."""
+    from shopdoor.install.doctor import examine
+    from shopdoor.web.rehearsal import check_pages
+
     healthy = True
-    for finding in examine(home_path(), clean_address(send_to) if send_to else None):
-        click.echo(f"{'ok     ' if finding.ok else 'PROBLEM'}  {finding.text}")
-        healthy &= finding.ok
+    for finding in examine(home_path(), check_pages, clean_address(send_to) if send_to else None, resolver):
+        click.echo(f"{finding.verdict:<7}  {finding.text}")
+        healthy &= finding.verdict != "PROBLEM"
     sys.exit(not healthy)
 
 
@@ -114,7 +118,7 @@ def new_key(yes: bool) -> None:
     """Replace a lost or exposed secret.key. Accounts and passwords stay."""
     confirm(yes, "This ends every link, sign-in and queued mail.")
     replace_key(home_path())
-    click.echo("The home has a new key.")
+    click.echo("The home has a new key. Admins who used a second factor must turn it on again.")
 
 
 COMMANDS = [init, doctor, new_key]

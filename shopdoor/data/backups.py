@@ -18,7 +18,18 @@ from shopdoor.accounts.rows import Account, Admin
 from shopdoor.clock import local, system_clock
 from shopdoor.database import Database, DatabaseProblem, Tx
 from shopdoor.errors import Problem
-from shopdoor.home import DATABASE, DEPLOY, IN_USE, KEY, OVERRIDES, SETTINGS, check_owner, lock_home, open_database, write_key
+from shopdoor.home import (
+    DATABASE,
+    DEPLOY,
+    IN_USE,
+    KEY,
+    OVERRIDES,
+    SETTINGS,
+    check_owner,
+    lock_home,
+    open_database,
+    write_key,
+)
 from shopdoor.outbox import intents, leases
 
 SET_ASIDE = "set-aside"  # the folder for what a restore replaces, and for an upgrade's backup
@@ -150,14 +161,16 @@ def _check_database(path: Path) -> None:
 def _catch_up(db: Database, home: Path) -> None:
     """The backup cannot know what was sent, used, erased or removed since it was taken."""
     erased: set[str] = set()
-    removed_admins: set[int] = set()
+    admin_events: list[tuple[int, int, bool]] = []
     former: list[bytes] = []
     last_ids: list[tuple[str, int]] = []
     for older in [home / DATABASE, *home.glob(f"{SET_ASIDE}/*/{DATABASE}")]:
         # A database that is being replaced is often damaged, so take what can be read.
         with suppress(DatabaseProblem), closing(Database(older, db.clock)) as old, old.read() as tx:
             erased.update(tx.column("SELECT public_id FROM erasures"))
-            removed_admins.update(tx.column("SELECT admin_id FROM audit WHERE event = 'admin_removed'"))
+            admin_events += tx.tuples(
+                "SELECT id, admin_id, event = 'admin_removed' FROM audit WHERE event IN ('admin_saved', 'admin_removed')"
+            )
             last_ids += tx.tuples("SELECT name, seq FROM sqlite_sequence")
             former += former_addresses.fingerprints(tx)
     with db.exclusive() as sqlite:
@@ -169,8 +182,9 @@ def _catch_up(db: Database, home: Path) -> None:
         tx.run_many("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", [{"id": each} for each in erased])
         for account in tx.rows(Account, "SELECT * FROM accounts WHERE public_id IN erasures"):
             customers.erase(tx, account)
-        for admin in tx.rows(Admin, "SELECT id, email FROM admins"):
-            if admin.id in removed_admins:
+        is_removed = {admin_id: removed for _, admin_id, removed in sorted(admin_events)}  # the last event counts
+        for admin in tx.rows(Admin, "SELECT id, email FROM admins WHERE password_hash NOT NULL"):
+            if is_removed.get(admin.id):
                 admins.remove_admin(tx, admin.email)
         audit.record(tx, audit.Event.restored)
     markers.rebuild(db)
