@@ -1,6 +1,9 @@
 """Backing up, restoring, and a lost key."""
 
+import os
+import shutil
 import sqlite3
+import subprocess
 import threading
 import zipfile
 from contextlib import closing
@@ -9,7 +12,9 @@ import pytest
 
 from shopdoor.data import backups
 from shopdoor.errors import Problem
-from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, cli, text_of, wait_for
+from tests.support.doctor import Doctor
+from tests.support.http import Browser
+from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, cli, environment, free_port, text_of, wait_for
 
 ANN, BOB = "ann.unusual@example.com", "bob@example.com"
 
@@ -30,7 +35,8 @@ def test_a_backup_is_private_and_has_no_key(shop, backup):
     (shop.path / "static/logo.svg").write_text("<svg/>")
     assert shop.cli("backup", backup).returncode == 0
     assert backup.stat().st_mode & 0o777 == 0o600
-    assert zipfile.ZipFile(backup).namelist() == ["shopdoor.sqlite3", "settings.env", "static/logo.svg"]
+    deploy_files = [f"deploy/{name}" for name in ("Caddyfile", "crontab", "nginx.conf", "shopdoor.service")]
+    assert zipfile.ZipFile(backup).namelist() == ["shopdoor.sqlite3", "settings.env", "static/logo.svg", *deploy_files]
     assert "Pass --yes" in shop.cli("backup", backup).stderr
     assert "home's own files" in shop.cli("backup", shop.path / "secret.key", "--yes").stderr
     assert "that the pages serve" in shop.cli("backup", shop.path / "static/shop.zip").stderr
@@ -98,17 +104,65 @@ def test_a_restore_does_not_bring_a_removed_admin_back(shop, backup):
     shop.admin()
     shop.cli("backup", backup)
     shop.cli("admin", "remove", ADMIN, "--yes")
-    while_stopped(shop, "restore", backup, "--yes")
+    assert "There is no admin now" in while_stopped(shop, "restore", backup, "--yes").stdout
     assert shop.visitor().post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 200
+    shop.cli("backup", backup, "--yes")
+    assert while_stopped(shop, "restore", backup, "--yes").returncode == 0
+    shop.admin()
+    shop.cli("backup", backup, "--yes")
+    assert "no admin" not in while_stopped(shop, "restore", backup, "--yes").stdout
+    assert shop.visitor().post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 302
 
 
-def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path):
+def test_the_crontab_keeps_dated_backups_and_logs_to_the_journal(shop, tmp_path):
+    folder, logger = tmp_path / "home-backups", tmp_path / "logger"
+    logger.write_text(f'#!/bin/sh\n{{ echo "$@"; /bin/cat; }} > {tmp_path}/journal')
+    logger.chmod(0o700)
+    sender, nightly = (line.split(maxsplit=5)[5] for line in (shop.path / "deploy/crontab").read_text().splitlines())
+
+    def cron(command):
+        done = subprocess.run(command, shell=True, env=environment() | {"PATH": str(tmp_path)}, capture_output=True)
+        assert done.stdout + done.stderr == b""
+        return (tmp_path / "journal").read_text()
+
+    folder.mkdir()
+    older = [f"shopdoor-2020-01-{day:02}-031700.zip" for day in range(1, 21)]
+    for name in [*older, "mine.zip"]:
+        (folder / name).touch()
+    assert cron(nightly).startswith("-t shopdoor\nWrote and verified")
+    *kept, newest = sorted(os.listdir(folder))
+    assert kept == ["mine.zip", *older[-13:]] and zipfile.is_zipfile(folder / newest)
+    shop.skip(3 * 86400)
+    assert "backups_stopped" in shop.alerts
+
+    (shop.path / "settings.env").unlink()
+    assert "is not a Shopdoor home" in cron(sender) and "is not a Shopdoor home" in cron(nightly)
+    assert len(os.listdir(folder)) == 15
+
+
+def test_a_service_whose_home_was_deleted_and_restored_takes_no_signup(shop, backup):
+    port = free_port()
+    shop.serve(port, base_url=f"http://127.0.0.1:{port}")
+    browser = Browser(f"http://127.0.0.1:{port}")
+    assert browser.submit("/signup", email=ANN).status == 302
+    shop.cli("backup", backup)
+    shutil.rmtree(shop.path)
+    assert "restart the web service" in shop.cli("restore", backup).stdout
+    assert {browser.submit("/signup", email=BOB).status for _ in range(6)} == {503}
+    assert shop.column("SELECT email FROM accounts") == [ANN]
+
+
+def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path, cleanup):
     shop.customer(ANN)
     (shop.path / "templates/signup.html").write_text("<body>Ours")
+    (shop.path / "translations/de.po").write_text("# Ours")
+    proxy = (shop.path / "deploy/Caddyfile").read_text().replace("/members/*", "/vip/*") + "# Ours"
+    (shop.path / "deploy/Caddyfile").write_text(proxy)
     shop.cli("backup", backup)
     old_key, shop.path = (shop.path / "secret.key").read_bytes(), tmp_path / "new" / "home"
     assert while_stopped(shop, "restore", backup, "--shop", "127.0.0.1:8080").returncode == 0
-    assert "127.0.0.1:8080" in (shop.path / "deploy/Caddyfile").read_text()
+    assert (shop.path / "deploy/Caddyfile").read_text() == proxy.replace("127.0.0.1:3000", "127.0.0.1:8080")
+    assert (shop.path / "translations/de.po").read_text() == "# Ours"
     assert (shop.path / "secret.key").read_bytes() != old_key
     assert str(shop.path) in (shop.path / "deploy/crontab").read_text() and (shop.path / "static").is_dir()
     assert text_of(shop.visitor().open("/signup")) == ">Ours"
@@ -116,7 +170,7 @@ def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path):
     shop.configure()
     assert shop.visitor().sign_in(ANN).status_code == 302
     shop.send()
-    assert shop.cli("doctor").returncode == 0
+    assert cleanup(Doctor(shop)).problems() == ""
 
 
 def test_a_restore_replaces_a_damaged_database(shop, backup):
@@ -143,6 +197,7 @@ def test_a_damaged_backup_changes_nothing(shop, backup, tmp_path, damage):
 
 
 def test_damage_to_the_list_of_files_never_loses_one(shop, backup, tmp_path):
+    shutil.rmtree(shop.path / "deploy")
     (shop.path / "static/logo.svg").write_text("<svg/>")
     backups.back_up(shop.path, backup)
     whole = backup.read_bytes()

@@ -1,23 +1,20 @@
-"""Setting up, settings.env as owners save it, the doctor and the demo."""
+"""Setting up, settings.env as owners save it, and the commands' refusals."""
 
 import json
 import os
 import pty
 import re
 import shutil
-import socket
 import subprocess
 import sys
 
 import pytest
-import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shopdoor.errors import Problem
-from shopdoor.settings_file import load_settings, quote, read_file
+from shopdoor.settings_file import FIELDS, load_settings, quote, read_file
 from tests.support.http import Browser
-from tests.support.mail_server import MailServer
 from tests.support.shop import (
     ADMIN,
     BASICS,
@@ -56,9 +53,14 @@ def test_init_makes_a_private_home_and_never_overwrites_it(tmp_path):
 def test_init_asks_at_a_terminal_and_again_after_a_bad_answer(tmp_path):
     dialogue = [
         ("account pages", "shop.example.com"),
-        ("must be an address like", "https://shop.example.com/account"),
+        ("must be an address like", "http://shop.example.com/account"),
+        ("must start with https://", "https://shop.example.com/account"),
         ("Name of the shop", "Zoë's #1 Shop"),
-        ("comes from", "shop@example.com"),
+        ("front page", "https://shop.example.com:99999/"),
+        ("port that cannot be", "https://shop.example.com/"),
+        ("Languages", "de, fr"),
+        ("comes from", "Shop"),
+        ("must be an address alone", "shop@example.com"),
         ("How mail leaves", ""),
         ("SMTP host", "127.0.0.1"),
         ("SMTP port", "465"),
@@ -78,6 +80,11 @@ def test_init_asks_at_a_terminal_and_again_after_a_bad_answer(tmp_path):
     assert "word" not in os.read(keyboard, 4096).decode()
     saved = load_settings(tmp_path / "home/settings.env", {})
     assert (saved.shop_name, saved.smtp_password, saved.smtp_security) == ("Zoë's #1 Shop", "pa$$ #word'", "tls")
+    assert (saved.shop_url, saved.languages) == ("https://shop.example.com/", "de, fr")
+
+
+def test_the_generated_file_lists_every_setting(shop):
+    assert set(re.findall(r"SHOPDOOR_(\w+)=", (shop.path / "settings.env").read_text())) == set(map(str.upper, FIELDS))
 
 
 @pytest.mark.parametrize("option", ["--bind", "--shop"])
@@ -115,7 +122,6 @@ def test_nothing_runs_on_an_unknown_schema(shop):
     shop.sql("PRAGMA user_version = 99")
     for command in ("send", "serve", "status", "upgrade"):
         assert_one_line(shop.cli(command), "schema version 99")
-    assert "schema version 99" in problems(shop)
     web = shop.start("-m", "gunicorn", "--no-control-socket", "-b", f"127.0.0.1:{free_port()}", "app:app")
     said = web.communicate(timeout=30)[0]
     assert web.returncode != 0 and "schema version 99" in said and "Traceback" not in said
@@ -124,7 +130,6 @@ def test_nothing_runs_on_an_unknown_schema(shop):
 def test_a_broken_page_template_is_named_before_any_visit(shop):
     (shop.path / "templates/layout.html").write_text("<p>\n{% if shop %}")
     assert_one_line(shop.cli("serve", "--bind", f"127.0.0.1:{free_port()}"), "layout.html, line 2")
-    assert "layout.html, line 2" in problems(shop)
 
 
 def test_gunicorn_serves_the_checkout(shop):
@@ -221,53 +226,6 @@ def test_adding_and_removing_an_admin(shop):
     assert admin.open("/admin/").status_code == 200
     assert shop.cli("admin", "remove", ADMIN, "--yes").returncode == 0
     assert admin.open("/admin/").status_code == 302
-
-
-def problems(shop, *args, **overrides):
-    result = shop.cli("doctor", *args, **overrides)
-    found = [line for line in result.stdout.splitlines() if not line.startswith("ok ")]
-    assert (result.returncode, result.stderr) == (bool(found), "")
-    return "\n".join(found)
-
-
-def test_the_doctor_passes_a_healthy_home_and_sends_only_its_test_mail(shop, server):
-    shop.send()
-    shop.ask("queued@example.com")
-    assert problems(shop, "--send-to", ADMIN) == ""
-    assert [mail.to for mail in server.mails] == [ADMIN]
-
-
-def test_the_doctor_names_faults_of_the_home(shop):
-    (shop.path / "secret.key").chmod(0o644)
-    shop.sql("DROP INDEX one_active_intent")
-    found = problems(shop)
-    assert all(words in found for words in ("chmod 600", "one_active_intent", "has never run", "deploy/crontab"))
-    (shop.path / "settings.env").write_text("broken")
-    assert "chmod 600" in problems(shop), "the files are checked even if the home cannot be opened"
-
-
-def test_the_doctor_names_faults_of_the_transport(shop, server, cleanup, certified):
-    shop.send()
-    encrypted = cleanup(MailServer(tls=certified(), login=("shop", "right")))
-    untrusted = cleanup(MailServer(starttls=certified(issuer=trustme.CA())))
-    wrong_login = {"smtp_port": encrypted.port, "smtp_security": "tls", "smtp_user": "shop", "smtp_password": "sekrit"}
-    assert "port is wrong or blocked" in problems(shop, smtp_port=free_port())
-    assert "tls for 465, starttls for 587" in problems(shop, smtp_security="tls")
-    assert "certificate is" in problems(shop, smtp_port=untrusted.port, smtp_security="starttls")
-    assert "login was refused" in (found := problems(shop, **wrong_login)) and "sekrit" not in found
-    server.refusals["shop@example.com"] = "553 5.7.1 Sender address rejected"
-    assert "sender address was refused" in problems(shop)
-
-
-def test_the_doctor_tells_a_blocked_port_from_one_that_waits_for_tls(shop, cleanup, certified):
-    shop.send()
-    encrypted = cleanup(MailServer(tls=certified()))
-    # A listener with a full backlog drops further connections in silence, as a firewall does.
-    full = cleanup(socket.create_server(("127.0.0.1", 0), backlog=0))
-    cleanup(socket.create_connection(full.getsockname()))
-    blocked = shop.start("-m", "shopdoor", "doctor", smtp_port=full.getsockname()[1])
-    assert "expects TLS from the start" in problems(shop, smtp_port=encrypted.port, smtp_security="starttls")
-    assert "probably blocked" in blocked.communicate()[0]
 
 
 def test_systemd_accepts_the_unit(shop, tmp_path):

@@ -1,11 +1,13 @@
 """What a released version stored opens whole.
 
 Each folder of tests/released has a backup that its release wrote, under a key of 64 zeros, with that release's
-templates as overrides; and facts.json, which has the cookies, links and counts of that moment. They never change.
+templates as overrides; facts.json, which has the cookies, links and counts of that moment; and the deploy files that
+it generated. They never change.
 """
 
 import json
 import re
+import shutil
 import zipfile
 
 import pytest
@@ -13,6 +15,7 @@ import pytest
 from shopdoor import migrations
 from shopdoor.database import SCHEMA_VERSION
 from shopdoor.errors import Problem
+from shopdoor.install.closed_paths import closed_paths
 from shopdoor.install.upgrade import upgrade
 from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, ROOT, text_of, wait_for
 
@@ -121,6 +124,29 @@ def test_the_owners_templates_still_work(upgraded, facts):
     for page in [*pages, guest.open("/link?t=cut"), guest.open("/nowhere")]:
         assert "Our own layout" in text_of(page) and page.status_code < 500
         assert all(re.match("/account/(?!account)", action) for action in re.findall('action="(.*?)"', page.text))
+
+
+def test_the_new_deploy_files_have_the_owners_addresses_and_closed_paths(old_home, release):
+    folder = old_home.path / "deploy"
+    shutil.copytree(release / "deploy", folder, dirs_exist_ok=True)
+    nginx, caddy = (folder / "nginx.conf").read_text(), (folder / "Caddyfile").read_text()
+    block = re.search(r"    location /members/ .*?}\n", nginx, re.S)[0]
+    others = "".join(block.replace("/members/", each) for each in ("/vip/", "= /price.pdf", "~ ^/(a|b)/"))
+    unused = re.sub("(?m)^", "#", block.replace("members", "unused"))
+    edited = {"nginx.conf": nginx.replace(block, others + unused), "Caddyfile": caddy.replace("/members/*", "/vip/*")}
+    for name, text in edited.items():
+        (folder / name).write_text(text)
+
+    assert "nginx.conf.new" in old_home.cli("upgrade").stdout
+    assert {name: (folder / name).read_text() for name in edited} == edited
+    new = {name: (folder / f"{name}.new").read_text() for name in edited}
+    assert closed_paths("nginx.conf", new["nginx.conf"]) == ["~* ^/vip(/|$)", "= /price.pdf", "~ ^/(a|b)/"]
+    assert "@members path /members /vip/*\n" in new["Caddyfile"]
+    assert all(set(re.findall(r"127.0.0.1:(\d+)", text)) == {"8100", "3100"} for text in new.values())
+    assert " backup " in (folder / "crontab").read_text()
+
+    (folder / "crontab").write_text("# Ours")
+    assert "crontab.new" in old_home.cli("upgrade").stdout and (folder / "crontab").read_text() == "# Ours"
 
 
 def test_its_backup_restores(shop, release):

@@ -99,7 +99,7 @@ def init(bind: str, shop: str) -> None:
 
 @click.command(cls=Command)
 @click.option("--send-to", metavar="ADDRESS", help="Also send a test mail.")
-@address_option("--resolver", envvar="SHOPDOOR_RESOLVER", help="The DNS server to ask, as IP:PORT. Default: the system's.")
+@address_option("--resolver", envvar="SHOPDOOR_RESOLVER", help="A DNS server to ask in place of the system's.")
 def doctor(send_to: str | None, resolver: str | None) -> None:
     """Check the installation step by step, as customers meet it. Exits 1 on a problem."""
     from shopdoor.install.doctor import examine

@@ -161,7 +161,7 @@ def _check_database(path: Path) -> None:
 def _catch_up(db: Database, home: Path) -> None:
     """The backup cannot know what was sent, used, erased or removed since it was taken."""
     erased: set[str] = set()
-    admin_events: list[tuple[int, int, bool]] = []
+    admin_events: list[tuple[int, int, str]] = []
     former: list[bytes] = []
     last_ids: list[tuple[str, int]] = []
     for older in [home / DATABASE, *home.glob(f"{SET_ASIDE}/*/{DATABASE}")]:
@@ -169,7 +169,7 @@ def _catch_up(db: Database, home: Path) -> None:
         with suppress(DatabaseProblem), closing(Database(older, db.clock)) as old, old.read() as tx:
             erased.update(tx.column("SELECT public_id FROM erasures"))
             admin_events += tx.tuples(
-                "SELECT id, admin_id, event = 'admin_removed' FROM audit WHERE event IN ('admin_saved', 'admin_removed')"
+                "SELECT id, admin_id, event FROM audit WHERE event IN ('admin_saved', 'admin_removed')"
             )
             last_ids += tx.tuples("SELECT name, seq FROM sqlite_sequence")
             former += former_addresses.fingerprints(tx)
@@ -182,9 +182,9 @@ def _catch_up(db: Database, home: Path) -> None:
         tx.run_many("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", [{"id": each} for each in erased])
         for account in tx.rows(Account, "SELECT * FROM accounts WHERE public_id IN erasures"):
             customers.erase(tx, account)
-        is_removed = {admin_id: removed for _, admin_id, removed in sorted(admin_events)}  # the last event counts
+        last_event = {admin_id: event for _, admin_id, event in sorted(admin_events)}
         for admin in tx.rows(Admin, "SELECT id, email FROM admins WHERE password_hash NOT NULL"):
-            if is_removed.get(admin.id):
+            if last_event.get(admin.id) == "admin_removed":
                 admins.remove_admin(tx, admin.email)
         audit.record(tx, audit.Event.restored)
     markers.rebuild(db)

@@ -21,8 +21,6 @@ from shopdoor.install.overrides import check_page_templates, page_templates
 from shopdoor.logs import log
 from shopdoor.web import cookies, create_app
 
-_ENDS_SIGNIN = "logout"
-
 
 class _Unprintable(Undefined):
     """A misspelt name would otherwise show as a gap in the page."""
@@ -70,13 +68,13 @@ def _open_every_page(app: Flask, stage: Home) -> Iterator[tuple[str, Exception]]
     paths = [rule.rule for rule in rules if not rule.arguments and not rule.endpoint.startswith("shop.")]
     paths += [f"/link?t={token}" for token in [*people.links, "cut"]] + ["/admin/customers/1", "/nowhere"]
     requests: list[tuple[str, dict[str, str] | None]] = [(path, None) for path in paths]
-    requests += [(path, {}) for path in paths if _ENDS_SIGNIN not in path]
+    requests += [(path, {}) for path in paths if "logout" not in path]
     requests += [(path, {"email": trial.EMAIL}) for path in ("/signup", "/forgot-password", "/admin/customers")]
     for client in (app.test_client(), _signed_in(app, people)):
         for path, form in requests:
             try:
-                options = {"method": "GET" if form is None else "POST", "data": form, "follow_redirects": True}
-                client.open(path, base_url=stage.settings.origin, **options).close()
+                send = client.get if form is None else client.post
+                send(path, stage.settings.origin, data=form, follow_redirects=True).close()
             except Exception as error:  # an owner's template can raise anything
                 yield path.partition("?")[0], error
 
@@ -91,7 +89,8 @@ def _signed_in(app: Flask, people: trial.People) -> FlaskClient:
 
 def _fault(error: Exception, stage: Path, path: str) -> tuple[str, str]:
     """The innermost line of the owner's templates, and what went wrong there."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).is_relative_to(stage)]
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if Path(frame.filename).is_relative_to(stage)]
     what = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
     if not frames:
         return "templates", f"a file there breaks {path} ({what})"
