@@ -11,7 +11,7 @@ from shopdoor.outbox.purposes import Purpose
 from shopdoor.sending.compose import Composer
 
 _BITMAP_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".ico"}
-_BITMAP = re.compile(rb"\x89PNG\r\n.*IEND|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|\0\0\1\0", re.S)
+_BITMAP = re.compile(rb"\x89PNG\r\n.*IEND|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|\0\0\x01\0", re.S)
 
 
 def mail_templates(home: Home) -> Iterator[Finding]:
