@@ -18,9 +18,9 @@ from shopdoor.locks import try_lock
 from shopdoor.settings import Settings
 from shopdoor.settings_file import load_settings
 
+DEPLOY = "deploy"
 SETTINGS, KEY, DATABASE = "settings.env", "secret.key", "shopdoor.sqlite3"
 IN_USE = "in-use"  # empty; only the locks on it mean anything, and they end with their processes
-DEPLOY = "deploy"
 OVERRIDES = ("templates", "static")
 
 
