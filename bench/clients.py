@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from tests.support.shop import PASSWORD
+from shopdoor.accounts.admins import save_admin
+from tests.support.shop import ADMIN, PASSWORD
 
 WRK_SCRIPT = Path(__file__).with_name("load.lua")
 
@@ -23,9 +24,12 @@ class Answer(NamedTuple):
 class Client:
     """Bare sockets, so that the client adds as little as it can to a time."""
 
-    def __init__(self, system, form=None):
-        self.system, self.cookies = system, {}
-        page = self.get(form or system.forgot, keep_cookies=True).text
+    def __init__(self, system, form=None, **headers):
+        self.system, self.cookies, self.headers = system, {}, {"Connection": "close"} | headers
+        self.read_token(form or system.forgot)
+
+    def read_token(self, form):
+        page = self.get(form, keep_cookies=True).text
         name, token = re.search(r'name="(csrf\w+)"[^>]*value="([^"]+)"', page).groups()
         self.csrf = {name: token}
 
@@ -33,6 +37,7 @@ class Client:
         body = "" if fields is None else urlencode(self.csrf | fields)
         cookies = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
         head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: 127.0.0.1:{self.system.port}\r\nCookie: {cookies}"
+        head += "".join(f"\r\n{name.replace('_', '-')}: {value}" for name, value in self.headers.items())
         form = f"\r\nContent-Type: application/x-www-form-urlencoded\r\nContent-Length: {len(body)}" if body else ""
         return f"{head}{form}\r\n\r\n{body}"
 
@@ -49,14 +54,19 @@ class Client:
         return Answer(int(text[9:12]), text, seconds)
 
     def post(self, path, email, keep_cookies=False):
-        return self.get(path, form_for(email), keep_cookies)
+        return self.get(path, self._form(path, email), keep_cookies)
+
+    def _form(self, path, email):
+        """Each system ignores the others' names for the password."""
+        passwords = ["password", "password1", "password_confirm"] if self.system.asks_for_password(path) else []
+        return {"email": email} | dict.fromkeys(passwords, PASSWORD)
 
     def start_load(self, path, email=None, *, status, seconds, clients=8, first=0, most=10**9):
         """Return a function that waits, and gives requests a second and how many had another status.
 
         NUMBER in the address counts up from `first`, and starts over after `most`.
         """
-        request = self._request(path, form_for(email) if email else None)
+        request = self._request(path, self._form(path, email) if email else None)
         variables = {"REQUEST": request, "FIRST": str(first), "MOST": str(most), "STATUS": str(status)}
         options = ["-t1", f"-c{clients}", f"-d{seconds}s", "--timeout", "30s", "-s", WRK_SCRIPT]
         command = ["wrk", *options, f"http://127.0.0.1:{self.system.port}"]
@@ -69,9 +79,17 @@ class Client:
         return per_second
 
 
-def form_for(email):
-    """The fields of every system's forms; each ignores those of the others."""
-    return {"email": email} | dict.fromkeys(["password", "password1", "password_confirm"], PASSWORD)
+def signed_in(system, email="c0@example.com", form="/login"):
+    client = Client(system, form)
+    assert client.post(form, email, keep_cookies=True).status == 302
+    return client
+
+
+def admin_client(system):
+    save_admin(system.shop.home, ADMIN, PASSWORD)
+    client = signed_in(system, ADMIN, "/admin/login")
+    client.read_token("/admin/")
+    return client
 
 
 def queue_resets(system, count, first=0):

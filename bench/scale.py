@@ -5,14 +5,13 @@ import statistics
 import time
 from contextlib import contextmanager
 
-from bench.clients import Client, mebibytes, time_to_exit
+from bench.clients import Client, admin_client, mebibytes, signed_in, time_to_exit
 from bench.speed import time_drain
-from bench.systems import Shopdoor
+from bench.systems import SHOP_KEY, Shopdoor
 from bench.tables import print_columns, print_table
-from shopdoor.accounts.admins import save_admin
+from shopdoor import markers
 from shopdoor.clock import DAY
 from shopdoor.sending import maintenance
-from tests.support.shop import ADMIN, PASSWORD
 
 ACCOUNTS = 1_000_000
 _COUNT = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up LIMIT {})"
@@ -37,6 +36,8 @@ UPDATE leases SET state = 'released';
 {_COUNT.format(5_000_000)} INSERT INTO audit (at, event, account_id)
     SELECT {{now}} - {364 * DAY} + n * 6280, iif(n % 5, 'signed_in', 'reset_asked'), n * 7919 % {ACCOUNTS} + 1 FROM up;
 {_COUNT.format(200_000)} INSERT INTO signins SELECT randomblob(20), n, NULL, {{now}} + 86400000 + n * 12000 FROM up;
+{_COUNT.format(50_000)} INSERT INTO changes (public_id, event, at)
+    SELECT public_id, 'address_changed', {{now}} FROM up JOIN accounts ON id = n * 19;
 COMMIT;
 """
 
@@ -60,11 +61,8 @@ def _run(system, *arguments):
 
 
 def _page_times(system):
-    save_admin(system.shop.home, ADMIN, PASSWORD)
     _run(system, "send")
-    customer, admin = Client(system), Client(system, "/admin/login")
-    customer.post("/login", "c1@example.com", keep_cookies=True)
-    admin.post("/admin/login", ADMIN, keep_cookies=True)
+    customer, admin, guest = signed_in(system, "c1@example.com"), admin_client(system), Client(system)
     customer.post(system.forgot, "c2@example.com")
     _run(system, "send")
     token = system.server.mails[-1].token
@@ -82,10 +80,12 @@ def _page_times(system):
         f"/admin/audit?event=reset_asked&until={_half_a_year_ago()}",
         None,
     )
-    asks["Admin search post"] = (admin, "/admin/customers", known)
+    asks["`/changes`, a full page"] = (Client(system, Authorization=f"Bearer {SHOP_KEY}"), "/changes", None)
+    asks["Admin search for an address"] = (admin, "/admin/customers", known)
+    asks["Admin search for a part that matches nothing"] = (admin, "/admin/customers", lambda number: f"zq{number}")
     asks["Signup post"] = (customer, system.signup, lambda number: known(number).replace(".com", ".org"))
     asks["Forgot-password post"] = (customer, system.forgot, known)
-    asks["Sign-in post"] = (customer, "/login", known)
+    asks["Sign-in post"] = (guest, "/login", known)
     times = {}
     for label, (client, path, address) in asks.items():
         count = 1000 if path in (system.signup, system.forgot) else 50
@@ -109,7 +109,6 @@ def _command_times(system):
     commands = {
         "send": ["send"],
         "status": ["status"],
-        "doctor": ["doctor"],
         "export": ["export"],
         "export --audit": ["export", "--audit"],
         "export EMAIL": ["export", "c5@example.com"],
@@ -136,6 +135,8 @@ def _longest_retention_lock(system):
 
     shop.home.db.write = timed_write
     shop.skip(3 * 86400)
+    maintenance.sweep(shop.home)
+    shop.skip(3600)
     while maintenance.sweep(shop.home):
         pass
     return 1000 * longest
@@ -147,6 +148,9 @@ def _survey(system):
     for turn, delay in enumerate((0, 0.05)):
         rate, _ = time_drain(system, delay, first=free + 1000 * turn)
         found[f"Drain of 1,000 at {1000 * delay:.0f} ms, seconds"] = 1000 / rate
+    began = time.perf_counter()
+    markers.rebuild(system.shop.home.db)
+    found["A rebuild after an erasure, for which forms wait, seconds"] = time.perf_counter() - began
     return found | _command_times(system) | {"Retention's longest write lock, ms": _longest_retention_lock(system)}
 
 
@@ -159,15 +163,12 @@ def scale():
 
 
 def soak():
-    """Five minutes of signups, resets, sign-ins, checks and admin pages on the big database, under the cron line."""
+    """Three minutes of signups, resets, sign-ins, checks and admin pages on the big database, under the cron line."""
     with big_shop() as system:
-        save_admin(system.shop.home, ADMIN, PASSWORD)
         system.server.fate = lambda recipient: system.server.mails.clear() or 0.05
-        visitor, customer, admin = Client(system), Client(system), Client(system, "/admin/login")
-        customer.post("/login", "c1@example.com", keep_cookies=True)
-        admin.post("/admin/login", ADMIN, keep_cookies=True)
+        visitor, customer, admin = Client(system), signed_in(system, "c1@example.com"), admin_client(system)
         rows = []
-        for minute in range(5):
+        for minute in range(3):
             sender = system.start([*system.sender, "--stay", 60])
             each = {"seconds": 59, "clients": 1, "first": 100_000 * minute}
             loads = [
@@ -186,9 +187,6 @@ def soak():
             rows.append([minute + 1, rate, int(wrong), *memory, wal])
         header = ["Minute", "Requests a second", "Wrong statuses", "Worker, MiB", "Sender, MiB", "Largest WAL, MiB"]
         print_table("Mixed load", header, rows)
-        visitor.rate("/login", "nobodyNUMBER@example.com", status=200, seconds=20, clients=200)
-        peak = sum(mebibytes(pid, "VmHWM") for pid in [system.web.pid, *system.workers])
-        print_table("Sign-in flood", ["Clients", "Peak of all web processes, MiB"], [[200, peak]])
 
 
 def importing():

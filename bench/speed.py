@@ -3,12 +3,17 @@
 import os
 import random
 import statistics
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 from bench.clients import Client, mebibytes, queue_resets, time_to_exit
-from bench.systems import CUSTOMERS, SYSTEMS, FlaskSecurity, Shopdoor, all_systems
+from bench.systems import CUSTOMERS, SYSTEMS, WORK, FlaskSecurity, Shopdoor, all_systems
 from bench.tables import print_columns, print_table
+from tests.support.limiters import AtOnce, SlidingWindow
 from tests.support.shop import PASSWORD, wait_for
 
 ROUNDS, SECONDS = 3, 4
@@ -39,11 +44,13 @@ def _page_rates(system, turn):
     }
     client.get(system.forgot)  # waits out the posts that wrk left behind
     if isinstance(system, Shopdoor):
+        rates["Form page in Japanese"] = Client(system, Accept_Language="ja").rate(system.forgot, status=200, seconds=2)
         client.post("/login", "c0@example.com", keep_cookies=True)
         rates["`/session` check"] = client.rate("/session", status=200, seconds=SECONDS)
         guest = Client(system)  # signing in again would end the client's own sign-in
         rates["Sign-in post"] = guest.rate("/login", "cNUMBER@example.com", status=302, seconds=2, most=CUSTOMERS)
         for _ in range(6):  # so that both workers have loaded the word lists
+            client.read_token("/change-password")
             page = client.get("/change-password", {"current_password": PASSWORD, "password": "password123"})
             assert "harder to guess" in page.text
     return rates
@@ -59,25 +66,92 @@ def time_drain(system, delay, connections=None, mails=1000, first=0):
     return mails / seconds, peak
 
 
+def _drains(name, mails, rounds=1, delay=0, connections=None, round_trip=0):
+    """The median run's rate and memory."""
+    with SYSTEMS[name](customers=mails * rounds, round_trip=round_trip) as system:
+        return statistics.median_low(time_drain(system, delay, connections, mails, mails * n) for n in range(rounds))
+
+
 def drain():
     cases = {
-        "Answer in 50 ms, default connections": (0.05, None),
-        "Answer in 50 ms, 5 connections": (0.05, 5),
-        "Answer in 50 ms, 12 connections": (0.05, 12),
-        "Answer in 0 ms, default connections": (0, None),
+        "50 ms round trips, 5 connections, 300 mails": {"mails": 300, "round_trip": 0.05, "connections": 5},
+        "50 ms round trips, 12 connections, 300 mails": {"mails": 300, "round_trip": 0.05, "connections": 12},
+        "50 ms round trips, 12 connections, 3,000 mails": {"mails": 3000, "round_trip": 0.05, "connections": 12},
+        "Answer in 50 ms, 12 connections, 1,000 mails": {"mails": 1000, "delay": 0.05, "connections": 12},
+        "Instant server, default connections, 1,000 mails": {"mails": 1000, "rounds": ROUNDS},
+        "Instant server, default connections, 10,000 mails": {"mails": 10_000},
     }
-    columns = {name: {} for name in ("Shopdoor", "allauth + mailer, tuned", "allauth + post_office")}
-    for label, (delay, connections) in cases.items():
+    columns = {name: {} for name in ("Shopdoor", "allauth + post_office", "allauth + mailer, tuned")}
+    for label, case in cases.items():
         for name, column in columns.items():
-            if name == "allauth + mailer, tuned" and connections:
-                continue  # django-mailer has one connection
-            rounds = 1 if delay else ROUNDS
-            with SYSTEMS[name](customers=1000 * rounds) as system:
-                runs = [time_drain(system, delay, connections, first=1000 * turn) for turn in range(rounds)]
-            column[label], peak = statistics.median_low(runs)
-            if not delay:
-                column["Sender's peak memory, MiB"] = peak
-    print_columns("Drain of 1,000 mails, mails a second", columns)
+            if "mailer" not in name or "connections" not in case:  # django-mailer has one connection
+                column[label], peak = _drains(name, **case)
+                if case["mails"] == 10_000:
+                    column["Sender's peak memory then, MiB"] = peak
+    print_columns("Drain, mails a second", columns)
+
+
+def throttles():
+    """The large drains run at the same time, since each mostly waits."""
+    at_once, per_second = "432 4.3.2 Concurrent connections limit exceeded", "454 Throttling failure"
+
+    def three_at_once(server, mails):
+        limiter = AtOnce(3)
+        server.fate = lambda recipient: 0.3 if limiter.admits(time.monotonic(), 0.3) else at_once
+        return mails * 0.3 / 3
+
+    def fourteen_a_second(server, mails):
+        limiter = SlidingWindow(14, 1)
+        server.fate = lambda recipient: 0.02 if limiter.admits(time.monotonic(), 0) else per_second
+        return (mails - 1) // 14
+
+    def ten_on_a_connection(server, mails):
+        server.fate = lambda recipient: 0.3
+        server.refuse = lambda phase, recipient, carried: carried >= 10 and "451 4.7.0 Enough"
+        return mails * 0.3 / 12
+
+    def measure(limit, mails):
+        with Shopdoor(customers=mails) as system:
+            queue_resets(system, mails)
+            least = limit(system.server, mails)
+            seconds, _ = time_to_exit(system.start_sender)
+            assert len({mail.to for mail in system.server.mails}) == len(system.server.mails) == mails
+            label = limit.__name__.replace("_", " ").capitalize()
+            return [label, mails, float(least), seconds, seconds / least, len(system.shop.outcomes) / mails]
+
+    limits = [(three_at_once, 60), (fourteen_a_second, 300), (ten_on_a_connection, 300)]
+    usual = [measure(*each) for each in limits]
+    with ThreadPoolExecutor(3) as threads:
+        large = list(threads.map(lambda each: measure(each[0], 10 * each[1]), limits))
+    header = ["The server takes", "Mails", "Least seconds", "Seconds", "Ratio", "Attempts a mail"]
+    print_table("Throttled relays", header, usual + large)
+
+
+@contextmanager
+def _slow_syncs(milliseconds):
+    shim = WORK / "slow_sync.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, Path(__file__).with_name("slow_sync.c")], check=True)
+    with mock.patch.dict(os.environ, LD_PRELOAD=str(shim), SYNC_MS=str(milliseconds)):
+        yield
+
+
+def slow_disk():
+    columns = {}
+    for name in ("Shopdoor", "allauth + post_office", "allauth + mailer, tuned"):
+        with _slow_syncs(5), SYSTEMS[name]() as system:
+            drained, _ = time_drain(system, 0, mails=1000)
+            posts = Client(system).rate(system.forgot, "cNUMBER@example.com", status=302, seconds=8, most=CUSTOMERS)
+        columns[name] = {"Forgot-password posts a second": posts, "Drain of 1,000, mails a second": drained}
+    print_columns("With 5 ms disk syncs", columns)
+    with _slow_syncs(10), Shopdoor(customers=6000) as system:
+        for number in range(5000):
+            system.shop.ask(f"c{number}@example.com")
+        client, sender, waits = Client(system), system.start_sender(), []
+        while sender.poll() is None and len(waits) < 300:
+            waits.append(client.post(system.forgot, f"c{5000 + len(waits)}@example.com").seconds)
+            time.sleep(0.02)
+    row = [len(waits), 1000 * statistics.median(waits), 1000 * max(waits)]
+    print_table("Posts beside a busy sender, with 10 ms syncs", ["Posts", "Median, ms", "Longest, ms"], [row])
 
 
 def latency():

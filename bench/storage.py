@@ -10,7 +10,7 @@ from bench.systems import SYSTEMS, Shopdoor
 from bench.tables import print_table
 
 MAILS = 2000
-DEFERRAL = "451 4.3.0 Try again later"
+DEFERRAL = "451 4.7.1 Greylisted"
 OUTBOX = ("intents", "payloads", "attempts", "resolutions")
 
 

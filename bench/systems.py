@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from pathlib import Path
 
+from bench.wire import SlowWire
 from shopdoor.accounts.passwords import hash_password
 from tests.support.mail_server import MailServer
 from tests.support.shop import PASSWORD, ROOT, Shop, environment, free_port, is_listening, running, wait_for
@@ -16,6 +17,7 @@ from tests.support.shop import PASSWORD, ROOT, Shop, environment, free_port, is_
 WORK = ROOT / "bench/.work"
 PEERS = ROOT / "bench/peers"
 CUSTOMERS = 2000
+SHOP_KEY = "k" * 40
 NO_LIMITS = {"client_limit": 10**9, "signup_mails_per_hour": 10**9}
 
 
@@ -33,8 +35,8 @@ class System:
 
     sender = None  # the cron command, if it has a queue
 
-    def __init__(self, customers=CUSTOMERS, **settings):
-        self.customers, self.settings = customers, settings
+    def __init__(self, customers=CUSTOMERS, round_trip=0, **settings):
+        self.customers, self.round_trip, self.settings = customers, round_trip, settings
 
     def __enter__(self):
         WORK.mkdir(exist_ok=True)
@@ -43,6 +45,9 @@ class System:
             self.stack.callback(shutil.rmtree, self.folder)
             self.log = self.stack.enter_context((self.folder / "log").open("a"))
             self.server, self.port = self.stack.enter_context(closing(MailServer())), free_port()
+            self.smtp_port = self.server.port
+            if self.round_trip:
+                self.smtp_port = self.stack.enter_context(closing(SlowWire(self.server.port, self.round_trip))).port
             self.web = self.start(self.prepare())
             wait_for(lambda: is_listening(self.port) and len(self.workers) == 2)
             self.stack = self.stack.pop_all()
@@ -60,6 +65,9 @@ class System:
     def start_sender(self, connections=None):
         return self.start(self.sender, **{self.connections_variable: connections} if connections else {})
 
+    def asks_for_password(self, path):
+        return path != self.forgot
+
     def retry_failed(self):
         """Whatever else the system's own cron lines do between two sends."""
 
@@ -74,8 +82,12 @@ class Shopdoor(System):
     program = (sys.executable, "-m", "shopdoor")
     sender = (*program, "send")
 
+    def asks_for_password(self, path):
+        return path.endswith("/login")
+
     def prepare(self):
-        settings = NO_LIMITS | {"base_url": f"http://127.0.0.1:{self.port}"} | self.settings
+        ports = {"base_url": f"http://127.0.0.1:{self.port}", "smtp_port": self.smtp_port}
+        settings = NO_LIMITS | ports | {"languages": "en,de,ja", "shop_key": SHOP_KEY} | self.settings
         self.shop = self.stack.enter_context(closing(Shop(self.folder / "home", self.server, **settings)))
         self.database, self.env = self.shop.home.db.path, environment(home=self.shop.path)
         self.shop.sql(
@@ -93,7 +105,7 @@ class Peer(System):
     def prepare(self):
         python = python_of(self.kind)
         self.database, self.manage = self.folder / "db.sqlite3", [python, PEERS / f"{self.kind}_site.py"]
-        own = {"SMTP_PORT": str(self.server.port), "PYTHONPATH": str(PEERS), "TMPDIR": str(self.folder)}
+        own = {"SMTP_PORT": str(self.smtp_port), "PYTHONPATH": str(PEERS), "TMPDIR": str(self.folder)}
         self.env = os.environ | own | self.variables
         assert self.start([*self.manage, "seed", self.customers]).wait() == 0, Path(self.log.name).read_text()
         options = ["--no-control-socket", "--preload", "--workers", 2, "--bind", f"127.0.0.1:{self.port}"]

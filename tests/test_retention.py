@@ -62,7 +62,7 @@ def test_attempts_and_audit_each_keep_their_own_schedule(shop, server):
     outbox = ("intents", "attempts", "resolutions")
     an_hour_after(shop, 30 * DAY - 2 * HOUR)
     assert rows(shop, *outbox, "audit", "limits") == [1, 1, 1, 2, 0]
-    after(shop, 2 * HOUR)
+    an_hour_after(shop, 2 * HOUR)
     assert rows(shop, *outbox, "audit", "signins", "signup_mails", "leases") == [0, 0, 0, 2, 0, 0, 4]
     assert not any(shop.counts.values())
     an_hour_after(shop, 335 * DAY)

@@ -234,8 +234,8 @@ def test_only_a_refused_password_is_called_wrong(phase, reply, reason):
 def test_long_names_subjects_and_lines_keep_to_the_rfcs(words):
     words = words.strip()
     raw = serialise(MAIL._replace(sender_name=words, subject=words, text=words * 10, html=words * 10))
-    for line in raw.split(b"\r\n"):
-        assert len(line) <= (76 if b"=?" in line else 998) and line.isascii()
+    assert raw.isascii() and max(map(len, raw.split(b"\r\n"))) <= 998
+    assert max(len(line) for line in raw.partition(b"\r\n\r\n")[0].split(b"\r\n") if b"=?" in line) <= 76
     message = email.message_from_bytes(raw, policy=email.policy.default)
     assert message["Subject"] == words and message.get_body(["plain"]).get_content() == words * 10
     sender = email.message_from_bytes(raw)["From"]

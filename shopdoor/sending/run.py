@@ -58,14 +58,16 @@ class Run:
     def _start(self) -> bool:
         """Take the lease, and pick up where earlier runs left off."""
         with self._home.db.read() as tx:
-            backlog, known = outstanding(tx, Rules.of(self._transport)), faults.current(tx)
+            backlog = outstanding(tx, Rules.of(self._transport))
         if not self._lease.take(backlog):
             return False
         self._leave_at, self._tidy_at = monotonic() + self._stay, monotonic() + 2 * MINUTE
         self._dispatcher.replan()
-        if "rate" in known and known["rate"].at > tx.now - MINUTE:
+        with self._home.db.read() as tx:
+            rate_limit = faults.current(tx).get("rate")
+        if rate_limit and rate_limit.at > tx.now - MINUTE:
             self._throttle.limit_to(1)
-            self._throttle.pause(monotonic(), known["rate"].at - tx.now)
+            self._throttle.pause(monotonic(), rate_limit.at - tx.now)
         self._clear("template")
         if not self._transport.lookup_batch:
             self._clear("lookup")
@@ -76,6 +78,7 @@ class Run:
         if self._database_failed:
             with suppress(DatabaseProblem):
                 self._lease.release()
+            maintenance.rehearse_forms(self._home)
             raise self._database_failed[1]
         if not self._holds_lease():
             log.warning("lease_expired lease=%d", self._lease.id)

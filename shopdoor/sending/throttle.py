@@ -96,7 +96,6 @@ class Throttle:
         # A quota of so many a minute is best used at once.
         is_quota = self._paused_for > 5 * SECOND and self._cycle_mails >= 20
         # The run may have been idle for much of the cycle, which says nothing about the server.
-        self._spacing = (
-            0 if is_quota else min(max(measured, self._spacing), self._spacing + self._paused_for, LONGEST_PAUSE)
-        )
+        widest = min(self._spacing + self._paused_for, LONGEST_PAUSE)
+        self._spacing = 0 if is_quota else min(max(measured, self._spacing), widest)
         self._pauses = self._paused_for = self._cycle_mails = 0

@@ -44,7 +44,7 @@ class MailServer:
 
     "drop" keeps the message and hangs up, "lose" hangs up without keeping it, "hang" keeps it and answers only
     after release(), a number keeps it and answers that many seconds later, and any other text is the refusal.
-    `refuse(phase, recipient, carried)` may refuse any MAIL, RCPT or END, given how many mails the connection has carried.
+    `refuse(phase, recipient, carried)` may refuse any MAIL, RCPT or END; `carried` counts the connection's mails.
     """
 
     def __init__(self, *, tls=None, starttls=None, login=None, mechanism=None, most_connections=None, pipelining=True):
