@@ -3,6 +3,7 @@
 from email_validator import EmailNotValidError, validate_email
 
 from shopdoor.errors import Problem
+from shopdoor.languages import gettext as _
 
 MAX_LENGTH = 254
 
@@ -11,18 +12,18 @@ def clean_address(typed: str) -> str:
     """Return the address in pure ASCII, with its domain in IDNA form, so that any transport can send to it."""
     typed = typed.strip()
     if not typed:
-        raise Problem("Enter an email address.")
+        raise Problem(_("Enter an email address."))
     if len(typed) > MAX_LENGTH:
-        raise Problem(f"Enter an email address of at most {MAX_LENGTH} characters.")
+        raise Problem(_("Enter an email address of at most %(num)s characters.", num=MAX_LENGTH))
     if "@" in typed and not typed.rpartition("@")[0].isascii():
-        raise Problem("Enter an email address with no accents or special letters before the @.")
+        raise Problem(_("Enter an email address with no accents or special letters before the @."))
     try:
         address = validate_email(typed, check_deliverability=False, test_environment=True).ascii_email
     except EmailNotValidError:
         address = None
     # Mail software decodes "=?" in a header, which could turn one address into another.
     if address is None or "=?" in address:
-        raise Problem("Enter an email address like name@example.com.")
+        raise Problem(_("Enter an email address like name@example.com."))
     return address
 
 

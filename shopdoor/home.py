@@ -21,7 +21,7 @@ from shopdoor.settings_file import load_settings
 DEPLOY = "deploy"
 SETTINGS, KEY, DATABASE = "settings.env", "secret.key", "shopdoor.sqlite3"
 IN_USE = "in-use"  # empty; only the locks on it mean anything, and they end with their processes
-OVERRIDES = ("templates", "static")
+OVERRIDES = ("templates", "static", "translations")
 
 
 @dataclass

@@ -104,8 +104,8 @@ def test_change_address(shop, server, ann):
     elsewhere = shop.visitor()
     elsewhere.open(server.to(NEW)[1].link)
     assert ann.email == ANN
-    assert elsewhere.use(server.to(NEW)[1], OTHER_PASSWORD).status_code == 302
-    assert (ann.email, ann.open("/session").json["id"], elsewhere.email) == (NEW, customer_id, None)
+    assert elsewhere.use(server.to(NEW)[1]).status_code == 302
+    assert (ann.email, ann.open("/session").json["id"], elsewhere.email) == (NEW, customer_id, NEW)
     assert [elsewhere.open(mail.link).status_code for mail in (reset, squatters_link)] == [410, 410]
     assert elsewhere.sign_in(NEW).status_code == 302
     shop.send()
@@ -135,6 +135,68 @@ def test_correcting_a_new_address_ends_the_link_to_the_mistyped_one(shop, server
         shop.send()
     assert [shop.visitor().use(mail).status_code for mail in server.mails[1:]] == [410, 302]
     assert ann.email == NEW
+
+
+def test_whoever_owns_a_mistyped_address_cannot_take_the_account(shop, server, ann):
+    ann.post("/change-address", email=NEW, password=PASSWORD)
+    shop.send()
+    [mail] = server.to(NEW)
+    for stranger in (shop.visitor(), shop.customer("bob@example.com")):
+        page = stranger.open(mail.link)
+        assert (NEW in text_of(page), ANN in page.text) == (True, False)
+        assert [stranger.use(mail, guess).status_code for guess in ("", OTHER_PASSWORD)] == [200, 200]
+    assert ann.email == ANN
+    assert ann.post("/link", t=mail.token).status_code == 302
+    assert ann.email == NEW
+
+
+@pytest.mark.parametrize("where", ["account", "link"])
+def test_a_change_of_address_is_shown_and_can_be_cancelled(shop, server, ann, where):
+    ann.post("/change-address", email=NEW, password=PASSWORD)
+    shop.send()
+    [mail] = server.to(NEW)
+    assert NEW in text_of(ann.open("/"))
+    for _ in range(2):
+        done = ann.post("/change-address/cancel") if where == "account" else ann.post("/link", t=mail.token, cancel=1)
+        page = text_of(ann.follow(done))
+        assert ("is cancelled" in page, NEW in page) == (True, False)
+    assert (ann.use(mail).status_code, ann.email, shop.events.count("move_cancelled")) == (410, ANN, 1)
+
+
+def test_asking_again_for_an_address_that_has_been_taken_mails_nothing(shop, server, ann):
+    ann.post("/change-address", email=NEW, password=PASSWORD)
+    shop.send()
+    shop.customer(NEW)
+    shop.skip(61)
+    ann.post("/change-address", email=NEW, password=PASSWORD)
+    ann.post("/change-address/resend")
+    shop.send()
+    assert len(server.to(NEW)) == 2
+
+
+def test_every_former_address_is_told_though_its_notice_was_greylisted(shop, server, ann):
+    for address, replies in ((NEW, ["451 4.7.1 greylisted"]), ("third@example.org", [])):
+        ann.post("/change-address", email=address, password=PASSWORD)
+        shop.send()
+        ann.use(server.to(address)[0])
+        server.script.extend(replies)
+        shop.send()
+    shop.skip(60)
+    shop.send()
+    assert "not_sent" in shop.outcomes
+    assert all("no longer signs in" in server.to(address)[-1].text for address in (ANN, NEW))
+
+
+@pytest.mark.parametrize("path", ["/delete-account", "/change-password", "/change-address", "/logout-everywhere"])
+def test_a_form_left_open_does_not_act_on_the_next_account(shop, ann, path):
+    shop.customer(NEW)
+    ann.open(path)
+    form = {"csrf_token": ann.csrf(), "current_password": PASSWORD, "password": PASSWORD, "email": "x@example.org"}
+    ann.sign_in(NEW)
+    events = shop.events
+    assert "send it again" in text_of(ann.open(path, method="POST", data=form))
+    assert (ann.email, shop.events) == (NEW, events)
+    assert ann.post(path, **form | {"csrf_token": ann.csrf()}).status_code == 302
 
 
 def test_sign_out_here_or_everywhere(shop, ann):

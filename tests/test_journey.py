@@ -137,19 +137,19 @@ def test_simultaneous_signups_and_uses_across_processes(make_shop, server):
     shop = make_shop(base_url=f"http://127.0.0.1:{port}", client_limit=100)
     web = shop.serve(port, "--workers", 4)
 
-    def all_at_once(path, **fields):
-        forms = [Browser(shop.home.settings.base_url).fill(path, **fields) for _ in range(16)]
+    def all_at_once(path, field, value):
+        forms = [Browser(shop.home.settings.base_url).fill(path, **{field: value.format(n)}) for n in range(16)]
         with ThreadPoolExecutor(16) as pool:
             return sorted(page.status for page in pool.map(lambda submit: submit(), forms))
 
-    assert all_at_once("/signup", email=ANN) == [302] * 16
+    assert all_at_once("/signup", "email", ANN) == [302] * 16
     senders = [shop.start_sender() for _ in range(3)]
     assert [(sender.communicate()[0], sender.returncode) for sender in senders] == [("", 0)] * 3
     [mail] = server.mails
     assert shop.column("SELECT count(*) FROM intents") == [1]
     assert shop.files_holding(mail.token) == []
 
-    assert all_at_once(mail.link, password=PASSWORD) == [302] + [410] * 15
+    assert all_at_once(mail.link, "password", PASSWORD + " {}") == [302] + [410] * 15
     web.terminate()
     log = web.communicate()[0]
     assert "confirmed account=1" in log

@@ -27,6 +27,12 @@ ANN = "ann@example.com"
         ([" Ann@Example.COM\t", "ann@example.com", "ANN@EXAMPLE.COM"], "Ann@example.com"),
         (["o'neil+shop@example.com"], "o'neil+shop@example.com"),
         (
+            ['"Lee, Ann" <ann@example.com>', "MAILTO:ann%40example.com?subject=x", "\u202a\ufeffann@example.com\u200b"],
+            ANN,
+        ),
+        (["ann@example.com <mailto:ann@example.com>", "<ann@example.com>\xa0"], ANN),
+        (["ann@straße.example.org"], "ann@xn--strae-oqa.example.org"),
+        (
             ["ann@bücher.example.org", "ANN@BÜCHER.example.org", "ann@xn--bcher-kva.example.org"],
             "ann@xn--bcher-kva.example.org",
         ),
@@ -44,7 +50,7 @@ def test_one_account_for_each_address_and_mail_to_the_stored_spelling(shop, serv
 @pytest.mark.parametrize(
     "typed",
     [
-        *["", "ann", "ann@", "ann@example", "a b@example.com", "Ann <ann@example.com>", "a@b.com,c@d.com"],
+        *["", "ann", "ann@", "ann@example", "a b@example.com", "a@b.com, C <c@d.com>", "a@b.com,c@d.com"],
         *["ann@example.com\r\nBcc: x@example.com", "a\nn@example.com", "a\0@example.com", '"><script>@example.com'],
         *["m\u0131ke@example.com", "\u212aim@example.com", "=?utf-8?q?x?=@example.com", "a" * 300 + "@example.com"],
     ],
@@ -227,6 +233,17 @@ def test_the_account_pages_lead_back_to_the_shop(shop, server):
     assert "notice" not in ann.open("/login").text
 
 
+def test_the_way_back_lasts_into_another_browser(shop, server):
+    for lands in ("/members/", "/login"):
+        visitor, phone = shop.visitor(), shop.visitor()
+        visitor.open("/login?next=/members/")
+        visitor.post("/signup", email=ANN)
+        shop.send()
+        phone.open(server.mails[-1].link)
+        assert phone.use(server.mails[-1]).location == lands
+    assert phone.sign_in(ANN).location == "/members/"
+
+
 def test_the_shop_can_fill_in_the_address(shop):
     assert 'value="a&#34;+b@example.com"' in shop.visitor().open("/signup?email=a%22%2Bb@example.com").text
 
@@ -241,11 +258,11 @@ def test_a_prefix_appears_exactly_once_and_a_forged_host_changes_nothing(make_sh
     shop.send()
     assert server.mails[0].link.startswith(f"https://shop.example.com{prefix}/link?t=")
     visitor.use(server.mails[0])
-    todo, seen = {f"{prefix}/", f"{prefix}/admin/", f"{prefix}/login", f"{prefix}/check-mail"}, set()
+    todo, seen = {f"{prefix}/", f"{prefix}/admin/", f"{prefix}/signup", f"{prefix}/check-mail"}, set()
     while todo:
         seen.add(url := todo.pop())
         page = visitor.open(url.removeprefix(prefix))
-        assert page.status_code in (200, 405), url
+        assert page.status_code in (200, 405) or (url, page.location) == (f"{prefix}/login", f"{prefix}/"), url
         for found in re.findall(r'(?:href|src|action)="([^"#]+)"', page.text) if "html" in page.content_type else []:
             assert found.startswith(prefix + "/")
             assert found.count(prefix) == 1
@@ -265,21 +282,6 @@ def test_headers_and_cookies(shop):
         assert page.headers["Strict-Transport-Security"] == "max-age=31536000"
     for cookie in visitor.client._cookies.values():
         assert (cookie.key[:7], cookie.secure, cookie.http_only, cookie.same_site) == ("__Host-", True, True, "Lax")
-
-
-def test_the_owner_can_brand_and_override(shop):
-    (shop.path / "static/logo.svg").write_text("<svg/>")
-    (shop.path / "templates/forgot-password.html").write_text("<body>Mine, {{ shop.name }}")
-    shop.configure(
-        logo="logo.svg", accent_color="#ffd400", support_email="help@example.com", shop_url="https://a.example/"
-    )
-    visitor = shop.visitor()
-    page = visitor.open("/login").text
-    assert all(part in page for part in ('src="/static/logo.svg"', "mailto:help@example.com", '"https://a.example/"'))
-    assert visitor.open("/static/logo.svg").text == "<svg/>"
-    assert visitor.open("/static/accent.css").text == ":root{--accent:#ffd400;--on-accent:#000000}"
-    assert "Mine, Corner Shop" in visitor.open("/forgot-password").text
-    assert [visitor.open(f"/static/{name}").status_code for name in ("../secret.key", "%00", "x" * 300)] == [404] * 3
 
 
 def posts_allowed(shop, peer, *forwarded):
@@ -304,6 +306,23 @@ def test_the_client_limit_cannot_be_dodged_or_spent_by_another(shop):
     shop.skip(3600)
     shop.send()
     assert shop.sql("SELECT * FROM limits") == []
+
+
+def test_only_failures_use_up_the_limit_of_a_shared_address(shop):
+    shop.configure(client_limit=2)
+    for email in (ANN, "bob@example.com", "cy@example.com"):
+        shop.customer(email)
+    tries = [PASSWORD, "wrong", PASSWORD, PASSWORD, "wrong", PASSWORD]
+    assert [shop.visitor().sign_in(ANN, each).status_code for each in tries] == [302, 200, 302, 302, 200, 429]
+
+
+@pytest.mark.parametrize("path", ["/signup", "/forgot-password", "/new-link"])
+def test_a_bot_that_fills_every_field_gets_the_usual_answer_and_no_mail(shop, path):
+    bot = shop.visitor()
+    fields = dict.fromkeys(re.findall(r'<input (?!type="hidden")[^>]*name="(\w+)"', bot.open(path).text), ANN)
+    fooled = text_of(bot.follow(bot.post(path, **fields)))
+    assert shop.sql("SELECT * FROM accounts") == []
+    assert text_of(bot.follow(bot.post(path, email=ANN))) == fooled
 
 
 def test_clients_are_told_apart_with_ports_and_behind_several_proxies(shop):
@@ -378,6 +397,7 @@ def test_an_unexpected_error_logs_its_place_and_not_its_words(shop, monkeypatch,
     monkeypatch.setattr("shopdoor.accounts.requests.request_link", lambda tx, home, email, *_, **__: {}[email])
     assert shop.visitor().post("/signup", email=ANN).status_code == 500
     assert "KeyError at" in caplog.text
+    assert "forms_failing" in shop.alerts
     assert ANN not in caplog.text
 
 

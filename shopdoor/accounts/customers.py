@@ -1,13 +1,16 @@
 """Changes to a customer's account. The caller commits."""
 
 from shopdoor import audit, markers
-from shopdoor.accounts import changes, signins
+from shopdoor.accounts import changes, former_addresses, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
+from shopdoor.clock import MINUTE
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.outbox import intents
 from shopdoor.outbox.purposes import Purpose
+
+SECOND_TAP = MINUTE  # for so long, a form that is sent again is answered as it was the first time
 
 
 def by_address(tx: Tx, email: str) -> Account | None:
@@ -22,6 +25,11 @@ def by_id(tx: Tx, account_id: int | None) -> Account | None:
 def is_taken(tx: Tx, email: str) -> bool:
     holder = by_address(tx, email)
     return holder is not None and holder.state in ("active", "disabled")
+
+
+def has_just(tx: Tx, account_id: int | None, event: Event) -> bool:
+    where = "account_id = :id AND +event = :event AND at > :now - :window"
+    return bool(audit.select(tx, where, 1, id=account_id, event=event.name, window=SECOND_TAP))
 
 
 def end_access(tx: Tx, account_id: int) -> None:
@@ -39,24 +47,25 @@ def set_password(tx: Tx, account_id: int, password_hash: str) -> None:
     end_access(tx, account_id)
 
 
-def change_password(tx: Tx, home: Home, account: Account, password_hash: str) -> str:
+def change_password(tx: Tx, home: Home, account: Account, password_hash: str, language: str | None) -> str:
     """Return a fresh sign-in for the browser that made the change; all others end."""
     set_password(tx, account.id, password_hash)
-    intents.notify(tx, home, account.id, Purpose.PASSWORD_NOTICE, account.email)
+    intents.notify(tx, home, account.id, Purpose.PASSWORD_NOTICE, account.email, language)
     audit.record(tx, Event.password_changed, account.id)
     return signins.start(tx, home.keys, account_id=account.id)
 
 
-def change_address(tx: Tx, home: Home, account: Account, new_email: str) -> None:
+def change_address(tx: Tx, home: Home, account: Account, new_email: str, language: str | None) -> None:
     """The caller has checked that no customer has it. An unconfirmed signup for it gives way."""
     if unconfirmed := by_address(tx, new_email):
         remove(tx, unconfirmed.id)
     tx.run("UPDATE accounts SET email = :email WHERE id = :id", id=account.id, email=new_email)
     markers.owe_rebuild(tx)
+    former_addresses.remember(tx, account.email)
     changes.record(tx, account.id, "address_changed")
     confirm(tx, account.id)
     intents.revoke_links(tx, account.id)
-    intents.notify(tx, home, account.id, Purpose.ADDRESS_NOTICE, account.email)
+    intents.notify(tx, home, account.id, Purpose.ADDRESS_NOTICE, account.email, language)
 
 
 def end_links_and_signins(tx: Tx, account_id: int, admin_id: int) -> None:
@@ -64,7 +73,7 @@ def end_links_and_signins(tx: Tx, account_id: int, admin_id: int) -> None:
     audit.record(tx, Event.access_ended, account_id, admin_id=admin_id)
 
 
-def disable(tx: Tx, account_id: int, admin_id: int) -> None:
+def disable(tx: Tx, account_id: int, admin_id: int | None = None) -> None:
     if tx.run("UPDATE accounts SET state = 'disabled' WHERE id = :id AND state <> 'disabled'", id=account_id):
         end_access(tx, account_id)
         changes.record(tx, account_id, "disabled")
@@ -114,5 +123,6 @@ def erase(tx: Tx, account: Account, admin_id: int | None = None) -> None:
     if account.state in ("active", "disabled"):  # the shop has met no others
         changes.record(tx, account.id, "erased")
     remove(tx, account.id)
+    former_addresses.remember(tx, account.email)
     tx.run("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", id=account.public_id)
     audit.record(tx, Event.erased, account.id, admin_id=admin_id)

@@ -13,6 +13,10 @@ class TooMany(Exception):
         self.seconds = max(1, -(-wait // SECOND))
 
 
+def _post_key(home: Home, form: str, client: str) -> bytes:
+    return home.keys.limit(f"post {form} {client}")
+
+
 def count_post(tx: Tx, home: Home, form: str, client: str) -> int:
     """Return the client's posts this hour, or raise TooMany. That rolls back, so a refusal writes nothing."""
     [(count, expires_at)] = tx.tuples(
@@ -20,7 +24,7 @@ def count_post(tx: Tx, home: Home, form: str, client: str) -> int:
                count = iif(expires_at - :now BETWEEN 1 AND :window + :slack, count + 1, 1),
                expires_at = iif(expires_at - :now BETWEEN 1 AND :window + :slack, expires_at, excluded.expires_at)
            RETURNING count, expires_at""",
-        key=home.keys.limit(f"post {form} {client}"),
+        key=_post_key(home, form, client),
         window=HOUR,
         slack=SLACK,
     )
@@ -29,6 +33,11 @@ def count_post(tx: Tx, home: Home, form: str, client: str) -> int:
     if count == home.settings.client_limit:
         audit.record(tx, audit.Event.client_limited)
     return int(count)
+
+
+def refund_post(tx: Tx, home: Home, form: str, client: str) -> None:
+    """For a post that proved a password or a link: many customers may share one office's or network's address."""
+    tx.run("UPDATE limits SET count = max(count - 1, 0) WHERE key = :key", key=_post_key(home, form, client))
 
 
 def guess_key(home: Home, realm: str, address: str, *, trusted_browser: bool = False) -> bytes:

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from shopdoor import audit
-from shopdoor.accounts import customers, limits, requests, signins
+from shopdoor.accounts import customers, limits, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
 from shopdoor.database import Tx
@@ -14,13 +14,17 @@ from shopdoor.outbox.rows import Intent
 
 
 class DeadLink(Exception):
-    def __init__(self, why: Literal["incomplete", "used", "expired", "ended", "taken"], purpose: str = "") -> None:
-        self.why, self.purpose = why, purpose
+    def __init__(
+        self, why: Literal["incomplete", "used", "expired", "ended", "taken"], intent: Intent | None = None
+    ) -> None:
+        self.why, self.intent = why, intent
 
 
 class Link(NamedTuple):
     intent: Intent
     account: Account
+    email: str  # the account's address once the link is used
+    return_to: str
 
 
 def live_link(tx: Tx, home: Home, token: str) -> Link:
@@ -29,11 +33,24 @@ def live_link(tx: Tx, home: Home, token: str) -> Link:
     if intent is None:
         raise DeadLink("incomplete")
     if intent.state in ("used", "revoked"):
-        raise DeadLink("used" if intent.state == "used" else "ended", intent.purpose)
+        raise DeadLink("used" if intent.state == "used" else "ended", intent)
     account = customers.by_id(tx, intent.account_id)
     if account is None or not intent.link_works(tx.now):
-        raise DeadLink("expired", intent.purpose)
-    return Link(intent, account)
+        raise DeadLink("expired", intent)
+    # A superseded link has no payload, but it went to the same address as the active one.
+    payload = intents.unseal(tx, home.keys, intents.active(tx, account.id, intent.purpose))
+    if intent.purpose in (Purpose.VERIFY, Purpose.RESET):
+        return Link(intent, account, account.email, payload.return_to if payload else "")
+    if payload is None:
+        raise DeadLink("ended", intent)
+    return Link(intent, account, payload.recipient, payload.return_to)
+
+
+def just_used_by(home: Home, intent: Intent) -> Account | None:
+    """The account, if this link was used a moment ago."""
+    with home.db.read() as tx:
+        recent = intent.state == "used" and tx.now - (intent.closed_at or 0) < customers.SECOND_TAP
+        return customers.by_id(tx, intent.account_id) if recent else None
 
 
 def open_link(home: Home, token: str) -> Link:
@@ -52,18 +69,25 @@ def admit_post(home: Home, token: str, client: str) -> Link:
         return live_link(tx, home, token)
 
 
+def refund_post(home: Home, client: str) -> None:
+    with home.db.write() as tx:
+        limits.refund_post(tx, home, "link", client)
+
+
 def _use(tx: Tx, intent: Intent, *purposes: Purpose) -> None:
     if intent.purpose not in purposes or not intents.use(tx, intent.id):
-        raise DeadLink("ended", intent.purpose)
+        raise DeadLink("ended", intent)
 
 
-def use_for_password(home: Home, token: str, password_hash: str) -> str | None:
+def use_for_password(home: Home, token: str, password_hash: str, language: str | None = None) -> str | None:
     """Confirming an account returns a sign-in token. After a reset the customer signs in as usual."""
     with home.db.write() as tx:
-        intent, account = live_link(tx, home, token)
+        link = live_link(tx, home, token)
+        intent, account = link.intent, link.account
         if intent.purpose is Purpose.RECOVERY:
-            _change_address(tx, home, intent, account)
+            _change_address(tx, home, link, language)
             customers.set_password(tx, account.id, password_hash)
+            limits.forget_all_guesses(tx, home, "customer", link.email)
             return signins.start(tx, home.keys, account_id=account.id)
         _use(tx, intent, Purpose.VERIFY, Purpose.RESET)
         customers.confirm(tx, account.id)
@@ -73,20 +97,19 @@ def use_for_password(home: Home, token: str, password_hash: str) -> str | None:
             audit.record(tx, Event.confirmed, account.id, intent_id=intent.id)
             return signins.start(tx, home.keys, account_id=account.id)
         audit.record(tx, Event.password_reset, account.id, intent_id=intent.id)
-        intents.notify(tx, home, account.id, Purpose.PASSWORD_NOTICE, account.email)
+        intents.notify(tx, home, account.id, Purpose.PASSWORD_NOTICE, account.email, language)
         return None
 
 
-def use_for_address_change(home: Home, token: str) -> None:
+def use_for_address_change(home: Home, token: str, language: str | None) -> None:
+    """The caller has seen the account's sign-in or password: the link may have gone to a mistyped address."""
     with home.db.write() as tx:
-        _change_address(tx, home, *live_link(tx, home, token))
+        _change_address(tx, home, live_link(tx, home, token), language)
 
 
-def _change_address(tx: Tx, home: Home, intent: Intent, account: Account) -> None:
-    # A superseded link has no payload, but it went to the same address as the active one.
-    new_email = requests.pending_address(tx, home, account.id, intent.purpose)
-    if new_email is None or customers.is_taken(tx, new_email):
-        raise DeadLink("taken" if new_email else "ended", intent.purpose)
-    _use(tx, intent, Purpose.ADDRESS_CHANGE, Purpose.RECOVERY)
-    customers.change_address(tx, home, account, new_email)
-    audit.record(tx, Event.moved, account.id, intent_id=intent.id)
+def _change_address(tx: Tx, home: Home, link: Link, language: str | None) -> None:
+    if customers.is_taken(tx, link.email):
+        raise DeadLink("taken", link.intent)
+    _use(tx, link.intent, Purpose.ADDRESS_CHANGE, Purpose.RECOVERY)
+    customers.change_address(tx, home, link.account, link.email, language)
+    audit.record(tx, Event.moved, link.account.id, intent_id=link.intent.id)

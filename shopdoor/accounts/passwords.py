@@ -3,12 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
 
 from argon2 import PasswordHasher
 
 from shopdoor.accounts import hashes
 from shopdoor.database import Tx
 from shopdoor.errors import Problem
+from shopdoor.languages import gettext as _
+from shopdoor.languages import ngettext
 from shopdoor.settings import Settings
 
 MAX_LENGTH = 256
@@ -23,18 +27,34 @@ def hash_password(password: str) -> str:
 
 
 def check_new_password(password: str, settings: Settings, email: str) -> None:
-    if len(password) < settings.password_min_length:
-        raise Problem(f"Choose a password of at least {settings.password_min_length} characters.")
+    if len(password) < (least := settings.password_min_length):
+        raise Problem(
+            ngettext(
+                "Choose a password of at least %(num)s character.",
+                "Choose a password of at least %(num)s characters.",
+                least,
+            )
+        )
     if len(password) > MAX_LENGTH:
-        raise Problem(f"Choose a password of at most {MAX_LENGTH} characters.")
+        raise Problem(_("Choose a password of at most %(num)s characters.", num=MAX_LENGTH))
     from zxcvbn import zxcvbn  # its word lists are large, and most processes never need them
 
     name = settings.shop_name
     context = [email, *email.split("@"), name, name.replace(" ", ""), *name.split()]
-    verdict = zxcvbn(_part_to_judge(password), [*context])
+    verdict = zxcvbn(_part_to_judge(unicodedata.normalize("NFC", password)), [*context, *_common_abroad()])
     if verdict["score"] < 3:
-        reason = verdict["feedback"]["warning"] or "Try three or four unrelated words."
-        raise Problem(f"Choose a password that is harder to guess. {reason}")
+        longest = max(verdict["sequence"], key=lambda part: len(part["token"]))
+        reason = {
+            "dictionary": _("This is too close to a common password, word or name."),
+            "repeat": _("Repeats like abcabc are easy to guess."),
+        }.get(longest["pattern"], _("Avoid dates, sequences and rows of keys."))
+        raise Problem(_("Choose a password that is harder to guess. %(reason)s", reason=reason))
+
+
+@cache
+def _common_abroad() -> list[str]:
+    text = Path(__file__).with_name("common_passwords.txt").read_text("utf-8")
+    return re.sub(r"(?m)^#.*", "", text).split()
 
 
 def _part_to_judge(password: str) -> str:

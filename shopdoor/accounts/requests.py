@@ -58,18 +58,26 @@ def _ask(tx: Tx, home: Home, account: Account, request: Request, event: Event, a
 
 
 def pending_address(tx: Tx, home: Home, account_id: int, purpose: Purpose = Purpose.ADDRESS_CHANGE) -> str | None:
-    payload = intents.unseal(tx, home.keys, intents.active(tx, account_id, purpose))
+    intent = intents.active(tx, account_id, purpose)
+    payload = intents.unseal(tx, home.keys, intent) if intent and intent.link_works(tx.now) else None
     return payload.recipient if payload else None
 
 
-def request_address_change(tx: Tx, home: Home, account_id: int, new_email: str) -> None:
+def request_address_change(tx: Tx, home: Home, account_id: int, new_email: str, request: Request) -> None:
     """Ask for a link to a new address. If another customer has it, the link is never mailed."""
-    if (pending_address(tx, home, account_id) or "").lower() != new_email.lower():
-        # A link that went to a mistyped address would hand over the account.
-        intents.revoke_links(tx, account_id, Purpose.ADDRESS_CHANGE)
     mailed = not customers.is_taken(tx, new_email)
-    intent_id = intents.ask(tx, home, account_id, Purpose.ADDRESS_CHANGE, new_email, Request(), mailed=mailed)
+    earlier = intents.active(tx, account_id, Purpose.ADDRESS_CHANGE)
+    taken_since = earlier and earlier.mailed and not mailed
+    if taken_since or (pending_address(tx, home, account_id) or "").lower() != new_email.lower():
+        intents.revoke_links(tx, account_id, Purpose.ADDRESS_CHANGE)
+    intent_id = intents.ask(tx, home, account_id, Purpose.ADDRESS_CHANGE, new_email, request, mailed=mailed)
     audit.record(tx, Event.move_asked, account_id, intent_id=intent_id)
+
+
+def cancel_address_change(tx: Tx, account_id: int) -> None:
+    if intent := intents.active(tx, account_id, Purpose.ADDRESS_CHANGE):
+        intents.revoke_links(tx, account_id, Purpose.ADDRESS_CHANGE)
+        audit.record(tx, Event.move_cancelled, account_id, intent_id=intent.id)
 
 
 def request_recovery(tx: Tx, home: Home, account_id: int, new_email: str, admin_id: int) -> None:

@@ -50,6 +50,7 @@ def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> Credent
     with home.db.write() as tx:
         if right:
             limits.forget_guesses(tx, key)
+            limits.refund_post(tx, home, form, guess.client)
         elif realm == "customer":
             audit.record(tx, Event.sign_in_failed, holder.id if holder else None)
         else:
@@ -57,24 +58,21 @@ def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> Credent
     return holder if right else None
 
 
-def sign_in(home: Home, realm: Realm, guess: Guess) -> str | None:
-    """Return the token for the cookie, or None for any kind of failure."""
-    holder = check_password(home, realm, f"{realm} login", guess)
+def sign_in(home: Home, guess: Guess) -> str | None:
+    """Return the token for a customer's cookie, or None for any kind of failure."""
+    holder = check_password(home, "customer", "customer login", guess)
     if holder is None:
         return None
     upgraded = passwords.hash_password(guess.password) if holder.imported_cost else None
     with home.db.write() as tx:
         # The password may have been reset, or the account disabled, while the hash was being checked.
-        if tx.row(Credentials, _CREDENTIALS[realm], email=guess.email) == holder:
-            if realm == "admin":
-                audit.record(tx, Event.admin_signed_in, admin_id=holder.id)
-                return start(tx, home.keys, admin_id=holder.id)
+        if tx.row(Credentials, _CREDENTIALS["customer"], email=guess.email) == holder:
             if upgraded:
                 store_hash(tx, holder.id, upgraded)
             audit.record(tx, Event.signed_in, holder.id)
             return start(tx, home.keys, account_id=holder.id)
     # After a double click, the other request may have replaced the imported hash first.
-    return sign_in(home, realm, guess) if upgraded else None
+    return sign_in(home, guess) if upgraded else None
 
 
 def store_hash(tx: Tx, account_id: int, password_hash: str) -> None:

@@ -15,13 +15,17 @@ from werkzeug.serving import make_server
 
 from shopdoor.accounts.admins import save_admin
 from shopdoor.cli.mailbox import Mailbox
-from shopdoor.home import open_home
+from shopdoor.home import SETTINGS, open_home
 from shopdoor.install.setup import create_home
+from shopdoor.languages import shipped
 from shopdoor.sending.run import Run
+from shopdoor.settings import PREFIX
+from shopdoor.settings_file import load_settings
 from shopdoor.web import create_app
 
 ADMIN = "admin@example.com"
 WAIT = 30
+MARKER = "made-by-demo"
 
 
 def _listen(preferred_port: int) -> socket.socket:
@@ -36,25 +40,32 @@ def _serve(app: Flask, listener: socket.socket) -> None:
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
+def _is_demo_home(path: Path) -> bool:
+    """One that has since been given a public address is a demo no longer."""
+    return (path / MARKER).exists() and not load_settings(path / SETTINGS, {}).https
+
+
 def run_demo(keep_in: Path | None) -> None:
-    """The home is always new and the environment is ignored, so the mailbox can never serve a real shop."""
+    """The home is new or an earlier demo's, and the environment is ignored, so the mailbox never serves a real shop."""
     with ExitStack() as stack:
         path = keep_in or Path(stack.enter_context(TemporaryDirectory(prefix="shopdoor-demo-")))
         listeners = [stack.enter_context(_listen(port)) for port in (8000, 8025, 0)]
         web_port, mailbox_port, smtp_port = (listener.getsockname()[1] for listener in listeners)
         url = f"http://127.0.0.1:{web_port}"
+        wiring = {"base_url": url, "transport": "smtp", "smtp_host": "127.0.0.1", "smtp_port": str(smtp_port)}
         settings = {
-            "base_url": url,
             "shop_name": "Demo Shop",
             "mail_from": "shop@example.com",
-            "smtp_host": "127.0.0.1",
-            "smtp_port": str(smtp_port),
+            "languages": ",".join(shipped()),
             "unknown_wait": str(WAIT),
             "resend_cooldown": "10",
             "client_limit": "1000",
         }
-        create_home(path, settings)
-        home = stack.enter_context(closing(open_home(path, environ={})))
+        if not _is_demo_home(path):
+            create_home(path, settings | wiring)
+            (path / MARKER).touch(0o600)
+        this_run = {PREFIX + name.upper(): value for name, value in wiring.items()}
+        home = stack.enter_context(closing(open_home(path, environ=this_run)))
         password = "-".join(secrets.token_hex(3) for _ in range(3))
         save_admin(home, ADMIN, password)
 

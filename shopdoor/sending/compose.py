@@ -1,15 +1,22 @@
 """A mail's words. Nothing that a visitor typed goes into them, and the same inputs give the same bytes."""
 
+import re
+from functools import cached_property
+
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from shopdoor.clock import local
 from shopdoor.home import Home
-from shopdoor.sending.contract import Mail
+from shopdoor.languages import ENGLISH, Language, Languages, current
+from shopdoor.languages import gettext as _
+from shopdoor.outbox.purposes import Purpose
+from shopdoor.sending.contract import Logo, Mail
+from shopdoor.sending.logo import mail_logo
 
 
 class Composer:
     def __init__(self, home: Home) -> None:
-        self._settings = settings = home.settings
+        self._home, self._settings = home, home.settings
         self._templates = Environment(
             loader=FileSystemLoader(home.search_path("templates"), encoding="utf-8-sig"),
             autoescape=select_autoescape(["html"]),
@@ -17,7 +24,17 @@ class Composer:
             trim_blocks=True,
             auto_reload=False,
         )
-        self._templates.globals["shop"] = settings.shop
+        self._templates.globals.update(shop=home.settings.shop, page=self._page, _=_)
+        self._languages = Languages(home.settings.languages, home.path)
+
+    @cached_property
+    def _logo(self) -> Logo | None:
+        return mail_logo(self._home.path / "static" / self._settings.logo) if self._settings.logo else None
+
+    def _page(self, path: str) -> str:
+        """The address of a customer page, which opens in the mail's language."""
+        choice = f"?lang={current.get().code}" if len(self._languages.offered) > 1 else ""
+        return self._settings.base_url + path + choice
 
     def compose(
         self,
@@ -29,22 +46,36 @@ class Composer:
         expires_at: int = 0,
         language: str | None = None,
     ) -> Mail:
-        """The text template sets the subject and button; the HTML part is laid out from the text."""
         settings = self._settings
         link = f"{settings.base_url}/link?t={token}" if token else ""
-        expiry = local(expires_at, settings.zone)
-        written = self._templates.get_template(f"mail/{kind}.txt").make_module(
-            {"link": link, "expires": f"{expiry:%H:%M %Z} on {expiry.day} {expiry:%B %Y}"}
-        )
+        chosen = self._languages.choose(language) if kind in list(Purpose) else ENGLISH  # the rest is for the owner
+        with chosen.in_use():
+            subject, text, html = self._write(kind, link, expires_at, chosen)
+        sender = settings.shop_name, settings.mail_from, settings.support_email
+        logo = self._logo if "cid:logo" in html else None  # an owner's layout may not show it
+        return Mail(key, local(date, settings.zone), *sender, recipient, subject, text, html, logo)
+
+    def _write(self, kind: str, link: str, expires_at: int, language: Language) -> tuple[str, str, str]:
+        """The text template sets the subject and button; the HTML part is laid out from the text."""
+        expiry = local(expires_at, self._settings.zone)
+        expires = _("%(time)s %(zone)s on %(date)s", zone=expiry.tzname(), **language.time_and_date(expiry))
+        values = {"link": link, "language": language}
+        written = self._templates.get_template(f"mail/{kind}.txt").make_module(values | {"expires": expires})
         text = str(written).strip() + "\n"
         if link not in text:
             raise ValueError(f"mail/{kind}.txt leaves the link out")
-        subject = " ".join(getattr(written, "subject", settings.shop_name).split())
+        subject = " ".join(getattr(written, "subject", self._settings.shop_name).split())
         html = self._templates.get_template("mail/layout.html").render(
+            values,
             subject=subject,
-            paragraphs=text.strip().split("\n\n"),
-            link=link,
-            button=getattr(written, "button", "Continue"),
+            paragraphs=_paragraphs(text, link),
+            button=getattr(written, "button", _("Continue")),
+            logo=bool(self._logo),
         )
-        sender = settings.shop_name, settings.mail_from, settings.support_email
-        return Mail(key, local(date, settings.zone), *sender, recipient, subject, text, html)
+        return subject, text, html
+
+
+def _paragraphs(text: str, link: str) -> list[str]:
+    """A line that holds only the link is a paragraph of its own, which the layout turns into the button."""
+    lines = (line.strip() for line in text.splitlines())
+    return re.split(r"\n{2,}", "\n".join(f"\n{line}\n" if line == link else line for line in lines).strip())

@@ -6,11 +6,16 @@ import re
 from flask import current_app, flash, redirect, request, session, url_for
 from werkzeug import Response
 
+from shopdoor import languages
 from shopdoor.accounts.signins import Guess, Realm, browser_mark
+from shopdoor.addresses import readable_address
 from shopdoor.home import Home
+from shopdoor.outbox.intents import Request
 from shopdoor.settings import Settings, origin_of
+from shopdoor.web.typing_help import suggestion
 
 _BROWSER_MARK = "familiar"  # the name under which released versions stored it
+_LONGEST_STORED_RETURN = 500  # a longer one would make a first request measurably slower than a repeat
 
 
 def home() -> Home:
@@ -49,13 +54,54 @@ def trust_this_browser(email: str, realm: Realm = "customer") -> None:
 
 def remember_asked(page: str, email: str) -> None:
     """For "check your mail". In the URL the address would reach the logs, and a session is signed but readable."""
-    session["asked"] = home().keys.cookie.seal(f"{page} {email}", b"asked").hex()
+    session["asked"] = home().keys.cookie.seal(f"{page} {readable_address(email)}", b"asked").hex()
 
 
 def recall_asked() -> tuple[str, str]:
     """The form's page and the address, or two empty strings."""
     page, _, email = (home().keys.cookie.unseal(bytes.fromhex(session.get("asked", "")), b"asked") or "").partition(" ")
     return page, email
+
+
+def forget_asked() -> None:
+    """The next person at this computer must not see the address."""
+    session.pop("asked", None)
+
+
+def address_to_offer() -> str:
+    """What an address field starts with. Links from "check your mail" keep the address itself out of the URL."""
+    if "suggested" in request.args:
+        return suggestion(recall_asked()[1])
+    return recall_asked()[1] if "correct" in request.args else request.args.get("email", "")
+
+
+def language() -> str:
+    return languages.current.get().code
+
+
+def link_request(*, resend: bool = False) -> Request:
+    """What a link needs in order to carry on in another browser."""
+    target = return_address()
+    return Request(language(), target if len(target.encode()) <= _LONGEST_STORED_RETURN else "", resend)
+
+
+def bind_forms_to(account_id: int) -> None:
+    """A form that is still open for another account then fails its CSRF check, and is shown afresh."""
+    if last_customer() != account_id:
+        if "customer" in session:
+            session.pop("csrf_token", None)
+        session["customer"] = home().keys.cookie.seal(str(account_id), b"customer").hex()
+
+
+def unbind_forms() -> None:
+    session.pop("customer", None)
+    session.pop("csrf_token", None)
+
+
+def last_customer() -> int | None:
+    """Whose account pages this browser last saw. That is no sign-in."""
+    account_id = home().keys.cookie.unseal(bytes.fromhex(session.get("customer", "")), b"customer")
+    return int(account_id) if account_id else None
 
 
 def within_shop(url: str | None, settings: Settings) -> str | None:
@@ -103,10 +149,17 @@ def return_address() -> str:
     return within_shop(request.values.get("next") or session.get("next"), home().settings) or ""
 
 
+def notify(notice: str) -> None:
+    """Shown once on the next page, even after a double tap."""
+    session.pop("_flashes", None)
+    flash(notice)
+
+
 def go_back(notice: str = "", otherwise: str = "account.index") -> Response:
     """To the return address. The shop's pages show no notice, so one left for them would turn up later, out of date."""
     target = return_address() or url_for(otherwise)
     remember_return_address(None)
+    forget_asked()
     if notice and _is_ours(target):
-        flash(notice)
+        notify(notice)
     return redirect(target)

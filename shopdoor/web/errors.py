@@ -4,10 +4,12 @@ from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
+from shopdoor import heartbeats
 from shopdoor.accounts.limits import TooMany
 from shopdoor.database import DatabaseProblem
 from shopdoor.errors import describe
 from shopdoor.logs import log
+from shopdoor.web.context import home
 
 pages = Blueprint("errors", __name__)
 
@@ -16,6 +18,11 @@ def _page(status: int, headers: dict[str, str] | None = None, **values: object) 
     if request.blueprint == "shop":
         return "failing\n", status, {"Content-Type": "text/plain"}
     return render_template("error.html", status=status, **values), status, headers or {}
+
+
+def _alert_the_owner() -> None:
+    if request.endpoint != "shop.health" and not request.path.startswith("/admin/"):
+        heartbeats.note(home().path, "form_failed", home().db.clock())
 
 
 @pages.app_errorhandler(HTTPException)
@@ -31,10 +38,12 @@ def too_many(error: TooMany) -> ResponseReturnValue:
 @pages.app_errorhandler(DatabaseProblem)
 def unavailable(error: DatabaseProblem) -> ResponseReturnValue:
     log.error("database_unavailable page=%s %s", request.endpoint, error)
+    _alert_the_owner()
     return _page(503, {"Retry-After": "30"})
 
 
 @pages.app_errorhandler(Exception)
 def crashed(error: Exception) -> ResponseReturnValue:
     log.error("page_failed page=%s %s", request.endpoint, describe(error))
+    _alert_the_owner()
     return _page(500)

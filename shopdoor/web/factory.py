@@ -16,7 +16,8 @@ from shopdoor.errors import Problem
 from shopdoor.home import Home, open_home
 from shopdoor.install.overrides import check_page_templates
 from shopdoor.logs import log_to_stderr
-from shopdoor.web import account, admin, errors, shop, visitor
+from shopdoor.web import account, admin, admission, errors, language, shop, visitor
+from shopdoor.web.context import return_address
 from shopdoor.web.cookies import Sessions
 from shopdoor.web.middleware import LARGEST_BODY, Middleware
 
@@ -41,7 +42,13 @@ def create_app(home: Home | None = None) -> Flask:
     app.session_interface = Sessions()
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.loader = FileSystemLoader(home.search_path("templates"), encoding="utf-8-sig")
-    app.jinja_env.globals.update(shop=settings.shop, base=settings.prefix, csrf_token=generate_csrf)
+    app.jinja_env.globals.update(
+        shop=settings.shop | {"terms_url": settings.terms_url, "privacy_url": settings.privacy_url},
+        base=settings.prefix,
+        csrf_token=generate_csrf,
+        return_address=return_address,
+    )
+    language.install(app, home)
     app.jinja_env.filters["readable"] = readable_address
     for views in (visitor, account, shop, admin, errors):
         app.register_blueprint(views.pages)
@@ -50,6 +57,8 @@ def create_app(home: Home | None = None) -> Flask:
     def refuse_large_body() -> None:
         if request.method == "POST" and (request.content_length or 0) > LARGEST_BODY and request.blueprint != "shop":
             abort(413)
+
+    admission.install(app)  # last, so that a request is refused in its own language, and before it waits
 
     @app.get("/static/<path:filename>")
     def static(filename: str) -> Response:
@@ -61,7 +70,8 @@ def create_app(home: Home | None = None) -> Flask:
     @app.get("/static/accent.css")
     def accent() -> Response:
         css = ":root{{--accent:{accent};--on-accent:{on_accent}}}".format_map(settings.shop)
-        return Response(css, headers={"Cache-Control": f"max-age={_CACHE_SECONDS}"}, mimetype="text/css")
+        seconds = _CACHE_SECONDS if request.args.get("v") == settings.accent_color else 0
+        return Response(css, headers={"Cache-Control": f"max-age={seconds}"}, mimetype="text/css")
 
     app.wsgi_app = Middleware(app.wsgi_app, settings)  # type: ignore[method-assign]
     return app

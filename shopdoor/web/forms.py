@@ -6,10 +6,12 @@ from flask import request
 from flask_wtf import FlaskForm
 from wtforms import Field, StringField, ValidationError
 
+from shopdoor.accounts import passwords
 from shopdoor.addresses import clean_address
 from shopdoor.errors import Problem
-
-STALE = "This page was open too long, or cookies are off. Check the form and send it again."
+from shopdoor.languages import gettext as _
+from shopdoor.web.context import home
+from shopdoor.web.typing_help import unwrap
 
 
 class Form(FlaskForm):  # type: ignore[misc]
@@ -20,7 +22,8 @@ class Form(FlaskForm):  # type: ignore[misc]
         super().__init__(request.form if request.method == "POST" else None, **values)
 
     def problems(self) -> dict[str, str]:
-        return {name: STALE if name == "csrf_token" else errors[0] for name, errors in self.errors.items()}
+        stale = _("This page was open too long, or cookies are off. Check the form and send it again.")
+        return {name: stale if name == "csrf_token" else errors[0] for name, errors in self.errors.items()}
 
     def reject(self, field: str, message: str) -> None:
         self[field].errors = [message]
@@ -39,18 +42,23 @@ class AddressField(TextField):
 
     def pre_validate(self, form: Any) -> None:
         try:
-            self.address = clean_address(self.text)
+            self.address = clean_address(unwrap(self.text))
         except Problem as problem:
             raise ValidationError(str(problem)) from None
 
 
 def _given(form: Form, field: Field) -> None:
     if not field.data:
-        raise ValidationError("Enter your password.")
+        raise ValidationError(_("Enter your password."))
 
 
 class AddressForm(Form):
     email = AddressField()
+
+
+class LinkRequestForm(AddressForm):
+    topic = TextField()  # hidden from people, so only a bot fills it in
+    resend = TextField()
 
 
 class PasswordForm(Form):
@@ -65,6 +73,14 @@ class NewPasswordForm(Form):
     """The view applies the rules, once the post has been counted against the client's limit."""
 
     password = TextField()
+
+    def accepts_password(self, email: str) -> bool:
+        try:
+            passwords.check_new_password(self.password.text, home().settings, email)
+        except Problem as problem:
+            self.reject("password", str(problem))
+            return False
+        return True
 
 
 class ChangePasswordForm(NewPasswordForm):

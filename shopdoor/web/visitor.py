@@ -1,98 +1,64 @@
-"""Pages for someone who is not signed in: asking for a link, using it, and signing in."""
+"""Pages for someone who is not signed in: asking for a link, and signing in."""
 
-import re
-
-from flask import Blueprint, flash, redirect, render_template, request, session, url_for
+from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
-from werkzeug import Response
 
-from shopdoor.accounts import links, passwords, requests, signins
-from shopdoor.clock import SECOND
-from shopdoor.errors import Problem
-from shopdoor.outbox.intents import Request
-from shopdoor.outbox.purposes import Purpose
-from shopdoor.web import context, cookies
+from shopdoor.accounts import requests
+from shopdoor.languages import gettext as _
+from shopdoor.outbox.purposes import DAILY, HOURLY
+from shopdoor.web import context, link
 from shopdoor.web.context import home
-from shopdoor.web.forms import AddressForm, Form, NewPasswordForm, SignInForm
+from shopdoor.web.forms import LinkRequestForm, SignInForm
+from shopdoor.web.shop import signed_in_account
+from shopdoor.web.signin import sign_in, start_signin
+from shopdoor.web.typing_help import suggestion
 
 pages = Blueprint("visitor", __name__)
+pages.add_url_rule("/link", "link", link.page, methods=["GET", "POST"])
+
+
+@pages.before_request
+def forget_new_address_once_signed_out() -> None:
+    """The sign-in that asked for it may have expired, or been ended from another device."""
+    if context.recall_asked()[0] == "change-address" and not signed_in_account():
+        context.forget_asked()
 
 
 @pages.route("/signup", methods=["GET", "POST"], endpoint="signup")
+@pages.route("/new-link", methods=["GET", "POST"], endpoint="new_link")
 @pages.route("/forgot-password", methods=["GET", "POST"], endpoint="forgot_password")
 def ask_for_link() -> ResponseReturnValue:
+    """/new-link is a signup in other words, so it mails a link even if the account has been cleared away."""
     page = request.path.removeprefix("/")
-    form = AddressForm(email=context.recall_asked()[1] if "correct" in request.args else request.args.get("email", ""))
+    form = LinkRequestForm(email=context.address_to_offer())
     if request.method != "POST":
         context.remember_arrival()
     if not form.validate_on_submit():
         return render_template(f"{page}.html", form=form)
-    with home().db.write() as tx:
-        requests.request_link(tx, home(), form.email.address, context.client(), Request(), signup=page == "signup")
-    context.remember_asked(page, form.email.text.strip())
+    if not form.topic.text:
+        details, signup = context.link_request(resend=bool(form.resend.text)), page != "forgot-password"
+        with home().db.write() as tx:
+            requests.request_link(tx, home(), form.email.address, context.client(), details, signup=signup)
+    context.remember_asked(page, form.email.address)
     return redirect(url_for(".check_mail"))
 
 
 @pages.get("/check-mail")
 def check_mail() -> str:
     page, email = context.recall_asked()
-    return render_template("check-mail.html", page=page, email=email)
-
-
-@pages.route("/link", methods=["GET", "POST"])
-def link() -> ResponseReturnValue:
-    # Mail programs and trackers add to a link, sometimes with a second "?" or a stray "&amp;".
-    in_query = re.search(rb"(?:^|[&;?])t=([A-Za-z0-9]*)", request.query_string)
-    token = request.form.get("t") or (in_query[1].decode() if in_query else "")
-    posted = request.method == "POST"
-    intent, account = links.admit_post(home(), token, context.client()) if posted else links.open_link(home(), token)
-    if intent.purpose is Purpose.ADDRESS_CHANGE:
-        button = Form()
-        if not button.validate_on_submit():
-            return render_template("link-move.html", form=button, token=token)
-        links.use_for_address_change(home(), token)
-        return context.go_back("Your address is changed. Use the new one to sign in.")
-    form = NewPasswordForm()
-    if form.validate_on_submit() and accept_new_password(form, account.email):
-        signin = links.use_for_password(home(), token, passwords.hash_password(form.password.text))
-        context.trust_this_browser(account.email)
-        if signin:
-            return start_signin(context.go_back(), signin)
-        flash("Your password is changed. Sign in with the new one.")
-        return redirect(url_for("visitor.login"))
-    return render_template("link.html", form=form, token=token, purpose=intent.purpose, email=account.email)
-
-
-@pages.errorhandler(links.DeadLink)
-def dead_link(dead: links.DeadLink) -> ResponseReturnValue:
-    status = 404 if dead.why == "incomplete" else 410
-    return render_template("link-dead.html", why=dead.why, purpose=dead.purpose), status
+    caps = {"hourly": HOURLY.mails, "daily": DAILY.mails}
+    return render_template("check-mail.html", page=page, email=email, suggestion=suggestion(email), caps=caps)
 
 
 @pages.route("/login", methods=["GET", "POST"])
 def login() -> ResponseReturnValue:
     if request.method != "POST":
         context.remember_arrival()
+        if signed_in_account():
+            return context.go_back()
     form = SignInForm()
     if form.validate_on_submit():
-        if signin := signins.sign_in(home(), "customer", context.guess(form.email.address, form.password.text)):
-            context.trust_this_browser(form.email.address)
+        if signin := sign_in(form.email.address, form.password.text):
             return start_signin(context.go_back(), signin)
-        form.reject("password", "The address or the password is not right.")
+        form.reject("password", _("The address or the password is not right."))
     return render_template("login.html", form=form)
-
-
-def accept_new_password(form: NewPasswordForm, email: str) -> bool:
-    try:
-        passwords.check_new_password(form.password.text, home().settings, email)
-    except Problem as problem:
-        form.reject("password", str(problem))
-        return False
-    return True
-
-
-def start_signin(response: Response, token: str) -> Response:
-    if earlier := cookies.CUSTOMER.read():
-        signins.sign_out(home(), earlier)
-    session.pop("asked", None)
-    return cookies.CUSTOMER.write(response, token, signins.CUSTOMER_LIFETIME // SECOND)
