@@ -74,7 +74,8 @@ def status(as_json: bool) -> None:
 def demo() -> None:
     """Try Shopdoor on this machine, with a mailbox that can lose an acknowledgement.
 
-    It makes a home of its own and removes it afterwards. --home keeps it, in a folder that must be empty.
+    It makes a home of its own and removes it afterwards. --home keeps it, in a folder that is empty or an
+    earlier demo's.
     """
     from shopdoor.cli.demo import run_demo
 
