@@ -137,7 +137,7 @@ def test_the_new_deploy_files_have_the_owners_addresses_and_closed_paths(old_hom
     for name, text in edited.items():
         (folder / name).write_text(text)
 
-    assert "nginx.conf.new" in old_home.cli("upgrade").stdout
+    assert "Caddyfile.new, which closes: /members  /vip/*\n" in old_home.cli("upgrade").stdout
     assert {name: (folder / name).read_text() for name in edited} == edited
     new = {name: (folder / f"{name}.new").read_text() for name in edited}
     assert closed_paths("nginx.conf", new["nginx.conf"]) == ["~* ^/vip(/|$)", "= /price.pdf", "~ ^/(a|b)/"]

@@ -15,6 +15,7 @@ from shopdoor.data import backups, erasing, exporting
 from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, DEPLOY, KEY, SETTINGS, open_home
 from shopdoor.install import deploy
+from shopdoor.install.closed_paths import closed_paths
 from shopdoor.install.setup import check_empty
 from shopdoor.install.upgrade import upgrade as upgrade_home
 from shopdoor.settings_file import load_settings
@@ -104,12 +105,16 @@ def upgrade() -> None:
     path = home_path()
     taken = upgrade_home(path)
     click.echo(f"Upgraded. The backup from before is {taken}." if taken else "The database is up to date.")
-    if written := deploy.renew(path, load_settings(path / SETTINGS, os.environ)):
-        click.echo("Install these, as docs/data.md says under Upgrade:" + "".join(f"\n  {file}" for file in written))
+    written = deploy.renew(path, load_settings(path / SETTINGS, os.environ))
+    if written:
+        click.echo("Install these, as docs/data.md says under Upgrade:")
+    for file in written:
+        closed = closed_paths(file.name.removesuffix(".new"), deploy.read(path, file.name))
+        click.echo(f"  {file}" + (f", which closes: {'  '.join(closed)}" if closed else ""))
     if any(file.suffix == ".new" for file in written):
         click.echo(
-            "Each .new file has the addresses and closed paths of your file beside it, which is unchanged.\n"
-            "Copy over any other edit of yours, also those made under /etc, and then let it replace yours."
+            "Your file beside each .new one is unchanged. Check that every closed path of yours is listed above,\n"
+            "also those that you added under /etc. Copy over any other edit, and then let the new file replace yours."
         )
 
 
