@@ -12,7 +12,8 @@ import trustme
 from shopdoor import heartbeats
 from tests.support.doctor import Doctor, Site
 from tests.support.mail_server import MailServer
-from tests.support.shop import ADMIN, ROOT, free_port, wait_for
+from tests.support.shop import ADMIN, ROOT, free_port, is_listening, running, wait_for
+from tests.test_proxies import caddy, nginx
 
 
 @pytest.fixture
@@ -105,6 +106,23 @@ def test_closed_paths_must_turn_a_guest_away(shop, doctor, name):
     assert "/vip/ turns a guest away" in said and "/club/ is open" in said and "/members" not in said
 
 
+@pytest.mark.parametrize(("name", "command"), [("nginx.conf", nginx), ("Caddyfile", caddy)])
+def test_a_real_proxy_on_upgraded_files_keeps_the_owners_paths_closed(shop, doctor, tmp_path, name, command):
+    port, bind, folder = free_port(), free_port(), shop.path / "deploy"
+    own = {"base_url": f"http://127.0.0.1:{port}/account"}
+    doctor.expect_service_at(f"127.0.0.1:{bind}")
+    old = (ROOT / "tests/released/1/deploy" / name).read_text().replace("/members", "/vip")
+    (folder / name).write_text(old.replace(":8100", f":{bind}").replace("127.0.0.1:3100", doctor.site.address))
+    shop.cli("upgrade", **own)
+    site = (folder / f"{name}.new").replace(folder / name).read_text()
+    doctor.site.pages["/vip/"] = (200, "For members")
+    shop.send()
+    shop.serve(bind, **own)
+    with running(command(tmp_path, site), env={"HOME": str(tmp_path)}):
+        wait_for(lambda: is_listening(port))
+        assert "/vip/ turns a guest away" in (said := doctor.run(**own)) and "PROBLEM" not in said
+
+
 def test_a_connected_shop_must_be_asking(shop, doctor):
     shop.send()
     shop.cli("connect", "django")
@@ -192,11 +210,11 @@ def test_no_dns_answer_is_no_problem(shop, doctor):
 def test_the_test_mail_is_followed_through_the_postfix_log(shop, doctor, server, tmp_path, status, words):
     log = tmp_path / "mail.log"
     log.touch()
-    running = shop.start("-m", "shopdoor", "doctor", "--send-to", ADMIN, **doctor.settings(postfix_log=log))
+    sending = shop.start("-m", "shopdoor", "doctor", "--send-to", ADMIN, **doctor.settings(postfix_log=log))
     [mail] = wait_for(lambda: server.mails)
     line = "Jan  5 10:00:00 vm postfix/{}[1]: Q00001: {}\n".format
     log.write_text(line("cleanup", f"message-id={mail.id}") + line("smtp", f"to=<{ADMIN}>, relay=none, {status} (x)"))
-    assert words in running.communicate()[0]
+    assert words in sending.communicate()[0]
 
 
 @pytest.mark.parametrize("name", ["settings.env", "secret.key", "shopdoor.sqlite3", "in-use", "templates", "deploy"])

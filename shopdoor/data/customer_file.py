@@ -16,7 +16,7 @@ from shopdoor.data.spreadsheet import unescape_cell
 from shopdoor.data.tables import Row
 from shopdoor.errors import Problem
 
-_PLAIN_ADDRESS = re.compile(r"(?=.{1,64}@)([a-z0-9]+(?:[._+-][a-z0-9]+)*)@([a-z0-9.-]{1,100})")
+_PLAIN_ADDRESS = re.compile(r"(?=.{1,64}@)([a-z0-9]+(?:[._+-][a-z0-9]+)*)@([a-z0-9.-]{1,100})", re.A | re.I)
 
 
 class Customer(NamedTuple):
