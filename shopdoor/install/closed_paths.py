@@ -16,7 +16,9 @@ def closed_paths(name: str, text: str) -> list[str]:
     paths = []
     for matcher in _CADDY_ROUTE.findall(text):
         listed = re.search(rf"^\s*{re.escape(matcher)}\s+(?:path\s.*|\{{[^{{}}]*\}})", text, re.M)
-        for line in re.findall(r"(?<!not )\bpath\s+(.*)", listed[0]) if listed else [matcher] if matcher[0] == "/" else []:
+        for line in (
+            re.findall(r"(?<!not )\bpath\s+(.*)", listed[0]) if listed else [matcher] if matcher[0] == "/" else []
+        ):
             paths += re.findall(r'"[^"]*"|[^\s}]+', line)
     return paths
 
