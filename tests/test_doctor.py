@@ -1,5 +1,6 @@
 """The doctor, aimed only at stand-ins on loopback."""
 
+import io
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import zipfile
 
 import pytest
 import trustme
+from PIL import Image
 
 from shopdoor import heartbeats
 from tests.support.doctor import Doctor, Site
@@ -161,16 +163,32 @@ def test_a_released_home_passes_after_its_upgrade(shop, doctor, server):
     assert server.to(ADMIN)
 
 
+def test_a_broken_translation_is_named_once(shop, doctor):
+    shop.send()
+    (shop.path / "translations/de.po").write_bytes(b"\xff")
+    (shop.path / "templates/signup.html").write_text("Ours")
+    [found] = doctor.problems("--send-to", ADMIN, languages="de").splitlines()
+    assert "de.po is not UTF-8" in found
+
+
+def picture(kind):
+    Image.new("RGB", (64, 64), "teal").save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
 @pytest.mark.parametrize(
     ("name", "content", "shown"),
     [
         ("logo.svg", b'<svg xmlns="http://www.w3.org/2000/svg"/>', True),
-        ("logo.gif", b"GIF89a\1\0\1\0\0\0\0;", True),
+        ("logo.png", picture("PNG"), True),
+        ("logo.png", picture("JPEG"), True),
+        ("logo.png", picture("TIFF"), False),
         ("logo.svg", b"<svg/>", False),
         ("logo.png", b'<svg xmlns="http://www.w3.org/2000/svg"/>', False),
-        ("logo.png", b"\x89PNG\r\n\x1a\ncut short", False),
+        ("logo.png", picture("PNG")[:50], False),
         ("logo.pdf", b"%PDF-1.7", False),
     ],
+    ids=range(8),
 )
 def test_the_logo(shop, doctor, name, content, shown):
     (shop.path / "static" / name).write_bytes(content)

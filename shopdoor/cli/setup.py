@@ -20,8 +20,8 @@ from shopdoor.cli.common import (
 from shopdoor.data.backups import replace_key
 from shopdoor.errors import Problem
 from shopdoor.home import SETTINGS
-from shopdoor.install.setup import check_empty, create_home
-from shopdoor.settings_file import FIELDS, build_settings, from_environment
+from shopdoor.install.setup import check_answers, check_empty, create_home
+from shopdoor.settings_file import FIELDS, from_environment
 
 _QUESTIONS = {
     "base_url": "Address of the account pages (like https://shop.example.com/account)",
@@ -51,7 +51,7 @@ def _check_so_far(texts: dict[str, str]) -> None:
     complete = _STAND_INS | {"smtp_user": "user" if texts.get("smtp_password") else ""} | texts
     if not complete["smtp_user"] and "smtp_password" not in texts:
         del complete["smtp_password"]
-    build_settings(complete)
+    check_answers(home_path(), complete)
 
 
 def _checked(texts: dict[str, str], name: str, text: str) -> str:

@@ -16,9 +16,8 @@ def closed_paths(name: str, text: str) -> list[str]:
     paths = []
     for matcher in _CADDY_ROUTE.findall(text):
         listed = re.search(rf"^\s*{re.escape(matcher)}\s+(?:path\s.*|\{{[^{{}}]*\}})", text, re.M)
-        for line in (
-            re.findall(r"(?<!not )\bpath\s+(.*)", listed[0]) if listed else [matcher] if matcher[0] == "/" else []
-        ):
+        lines = re.findall(r"(?<!not )\bpath\s+(.*)", listed[0]) if listed else []
+        for line in [matcher] if matcher.startswith("/") else lines:
             paths += re.findall(r'"[^"]*"|[^\s}]+', line)
     return paths
 

@@ -8,7 +8,8 @@ from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, IN_USE, OVERRIDES, SETTINGS, check_owner, write_key, write_private
 from shopdoor.install import deploy
 from shopdoor.install.deploy import render as render
-from shopdoor.settings import BIND, PREFIX, SHOP
+from shopdoor.languages import Languages
+from shopdoor.settings import BIND, PREFIX, SHOP, Settings
 from shopdoor.settings_file import FIELDS, build_settings, quote
 
 
@@ -18,9 +19,15 @@ def check_empty(home: Path) -> None:
         raise Problem(f"{home} is not empty, and Shopdoor never overwrites a home.")
 
 
+def check_answers(home: Path, texts: Mapping[str, str]) -> Settings:
+    settings = build_settings(texts)
+    Languages(settings.languages, home).check()
+    return settings
+
+
 def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: str = SHOP) -> None:
     check_empty(home)
-    settings = build_settings(texts)
+    settings = check_answers(home, texts)
 
     def line(name: str, example: str = "") -> str:
         if texts.get(name):

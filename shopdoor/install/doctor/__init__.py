@@ -40,12 +40,15 @@ def examine(path: Path, check_pages: Check, send_to: str | None, resolver: str |
         partial(dns_checks.spf_and_dmarc, resolver_address=resolver),
         partial(mail_checks.transport, send_to=send_to),
     ]
+    failures = set()
     with closing(home):
         for check in checks:
             try:
                 yield from check(home)
             except Exception as error:  # a broken home must not hide the later checks
-                yield _failure(error)
+                if (failure := _failure(error)) not in failures:
+                    failures.add(failure)
+                    yield failure
 
 
 def _failure(error: Exception) -> Finding:

@@ -1,23 +1,30 @@
 """The owner's mail templates and logo."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from PIL import Image
+
 from shopdoor.home import Home
-from shopdoor.install.doctor.finding import Finding, ok, problem
+from shopdoor.install.doctor.finding import Finding, note, ok, problem
+from shopdoor.languages import Languages
 from shopdoor.outbox.purposes import Purpose
 from shopdoor.sending.compose import Composer
+from shopdoor.sending.logo import mail_logo
 
-_BITMAP_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".ico"}
-_BITMAP = re.compile(rb"\x89PNG\r\n.*IEND|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|\0\0\x01\0", re.S)
+_BROWSER_FORMATS = {"PNG", "JPEG", "MPO", "GIF", "WEBP", "AVIF", "ICO", "BMP"}
 
 
 def mail_templates(home: Home) -> Iterator[Finding]:
+    languages = Languages(home.settings.languages, home.path)
+    languages.check()
+    composer = Composer(home)
     for purpose in Purpose:
+        token = "token" if purpose.has_link else ""
         try:
-            Composer(home).compose(purpose, "0", 0, home.settings.mail_from, "token" if purpose.has_link else "")
+            for language in languages.offered:
+                composer.compose(purpose, "0", 0, home.settings.mail_from, token, language=language.code)
         except Exception as error:  # an owner's template can raise anything
             yield problem(f"The mail for {purpose} cannot be written: {error}. Mend it in templates/mail.")
 
@@ -28,6 +35,8 @@ def logo(home: Home) -> Iterator[Finding]:
     file = home.path / "static" / home.settings.logo
     if _is_image(file):
         yield ok("The logo is an image that browsers show")
+        if mail_logo(file) is None:
+            yield note(f"Mail cannot show an SVG, and so has no logo. Put {file.stem}.png beside it.")
     else:
         yield problem(
             f"A browser cannot show {file}. Export the logo as PNG, JPEG, GIF, WebP or SVG, with that ending to its "
@@ -37,9 +46,11 @@ def logo(home: Home) -> Iterator[Finding]:
 
 def _is_image(file: Path) -> bool:
     """The ending decides the type that is served. Browsers forgive one bitmap format for another, but not for SVG."""
-    if file.suffix.lower() != ".svg":
-        return file.suffix.lower() in _BITMAP_SUFFIXES and bool(_BITMAP.match(file.read_bytes()))
     try:
-        return ElementTree.parse(file).getroot().tag == "{http://www.w3.org/2000/svg}svg"
-    except (ElementTree.ParseError, ValueError, LookupError):
+        if file.suffix.lower() == ".svg":
+            return ElementTree.parse(file).getroot().tag == "{http://www.w3.org/2000/svg}svg"
+        with Image.open(file) as image:
+            image.load()
+            return {image.format, Image.registered_extensions().get(file.suffix.lower())} <= _BROWSER_FORMATS
+    except (OSError, SyntaxError, ValueError, LookupError, Image.DecompressionBombError):
         return False
