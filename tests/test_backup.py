@@ -76,7 +76,7 @@ def test_a_restore_revives_no_link_and_sends_nothing_twice(shop, server, backup)
     assert while_stopped(shop, "restore", backup, "--yes").returncode == 0
     shop.send()
     assert len(server.mails) == 3
-    assert [shop.visitor().use(mail).status_code for mail in server.mails] == [410] * 3
+    assert [shop.visitor().use(mail, "a third, unused phrase").status_code for mail in server.mails] == [410] * 3
     cookie = ann.client.get_cookie("__Host-shopdoor", "shop.example.com").value
     assert (
         shop.app.test_client(use_cookies=False)
@@ -170,7 +170,9 @@ def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path, cleanup):
     shop.configure()
     assert shop.visitor().sign_in(ANN).status_code == 302
     shop.send()
-    assert cleanup(Doctor(shop)).problems() == ""
+    doctor = cleanup(Doctor(shop))
+    doctor.site.pages |= dict.fromkeys(["/members", "/vip/"], (302, ""))
+    assert doctor.problems() == ""
 
 
 def test_a_restore_replaces_a_damaged_database(shop, backup):

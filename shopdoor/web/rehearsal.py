@@ -18,6 +18,7 @@ from shopdoor.database import Database, create_database
 from shopdoor.home import DATABASE, OVERRIDES, Home
 from shopdoor.install.doctor.finding import Finding, note, ok, problem
 from shopdoor.install.overrides import check_page_templates, page_templates
+from shopdoor.languages import Languages
 from shopdoor.logs import log
 from shopdoor.web import cookies, create_app
 
@@ -31,6 +32,7 @@ class _Unprintable(Undefined):
 
 def check_pages(home: Home) -> Iterator[Finding]:
     check_page_templates(home)
+    Languages(home.settings.languages, home.path).check()  # here, so that a fault names the real file
     own = {str(file.relative_to(home.path / "templates")) for file in page_templates(home)}
     if not own:
         return
