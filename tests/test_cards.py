@@ -73,7 +73,7 @@ def shop(tmp_path, server, cleanup):
 def test_two_copies_are_told_and_outlast_the_next_request(shop, server):
     shop.after(0, "drop")
     page = shop.page()
-    assert page.summary == "The mail server has not confirmed the latest mail (signup confirmation)."
+    assert page.summary.startswith("The mail server has not confirmed the latest mail (signup confirmation). Another")
     assert (
         page.cards[0]["Next"] == "Another try is due at 14:07, unless something shows first that the mail got through."
     )

@@ -78,7 +78,8 @@ def test_a_new_key_locks_nobody_out(shop, code):
     assert shop.cli("new-key", "--yes").returncode == 0
     shop.configure()
     assert sign_in(shop) == 302
-    assert "It is off" in text_of(shop.admin().open(PAGE))
+    admin = shop.admin()
+    assert "It is off" in text_of(admin.open(PAGE)) and "Turn it on again" in admin.open("/admin/").text
 
 
 @pytest.mark.parametrize("key_lost", [False, True])

@@ -30,6 +30,12 @@ def is_on(tx: Tx, keys: Keys, admin_id: int) -> bool:
     return _secret(tx, keys, admin_id) is not None
 
 
+def was_lost(tx: Tx, keys: Keys, admin_id: int) -> bool:
+    """It is off only because the key that sealed it is gone."""
+    was_set = tx.value("SELECT totp_secret NOT NULL FROM admins WHERE id = :id", id=admin_id)
+    return bool(was_set) and not is_on(tx, keys, admin_id)
+
+
 def store(tx: Tx, keys: Keys, admin_id: int, secret: str | None) -> None:
     sealed = keys.totp.seal(secret, b"%d" % admin_id) if secret else None
     tx.run("UPDATE admins SET totp_secret = :sealed, totp_step = NULL WHERE id = :id", id=admin_id, sealed=sealed)

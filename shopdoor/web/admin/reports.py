@@ -7,6 +7,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
 from shopdoor import audit
+from shopdoor.accounts import second_factor
 from shopdoor.monitoring import alerts, cards, directory, reports
 from shopdoor.monitoring.outlook import Outlook
 from shopdoor.monitoring.status import current_status
@@ -24,6 +25,7 @@ def overview() -> str:
         return render_template(
             "admin/overview.html",
             headcount=directory.headcount(tx),
+            second_factor_lost=second_factor.was_lost(tx, home().keys, g.admin.id),
             flow=status,
             alerts=alerts.alerts(tx, status),
             counts=counts.totals(tx, status.outstanding),
