@@ -293,7 +293,7 @@ class Play:
         self.addresses, self.wanted = [ANN], set()  # the last of the account's addresses is its present one
         self.opened, self.used = set(), set()
         self.requests = self.submissions = self.latest = 0
-        self.fate = 0
+        self.fate, self.plans = 0, ["send", "use"] * (seed % 2)  # steps that chance alone seldom puts in a row
         self.server.fate = self._submitted
         self.ask(signup=True)
         self.page = shop.page()
@@ -324,7 +324,7 @@ class Play:
 
     def follow(self, use=False):
         if mails := [mail for mail in self.server.mails[-3:] if "/link?" in mail.text]:
-            mail, visitor = self.chance.choice(mails), self.shop.visitor()
+            mail, visitor = self.chance.choice([*mails, *mails[-1:] * 3]), self.shop.visitor()
             if visitor.open(mail.link).status_code == 200:
                 self.opened.add(mail.token)
             if use and visitor.use(mail).status_code == 302:
@@ -343,6 +343,16 @@ class Play:
         else:
             moved = self.shop.signed_in().post("/admin/customers/1/move", email=new).status_code == 302
         self.requests += moved
+        self.plans = ["send", "use"] * self.chance.randrange(2)
+
+    def ask_late(self):
+        """In the last tenth of a reset link's life, which makes a second link."""
+        self.shop.skip(3300)
+        self.ask()
+
+    def ask_early_and_late(self):
+        self.plans = ["send", "ask_late", "send"]
+        self.ask()
 
     def decide(self):
         if buttons := [button for card in self.page.cards for button in card.buttons]:
@@ -361,8 +371,9 @@ class Play:
 
     def step(self):
         weights = {"ask": 4, "wait": 6, "send": 5, "follow": 1, "use": 2, "move": 2, "decide": 3, "send_link": 2}
-        weights["act"] = 6 if "is disabled" in self.page.summary else 1
-        getattr(self, self.chance.choices(list(weights), list(weights.values()))[0])()
+        weights |= {"ask_early_and_late": 1, "act": 12 if "is disabled" in self.page.summary else 1}
+        [name] = [self.plans.pop(0)] if self.plans else self.chance.choices(list(weights), list(weights.values()))
+        getattr(self, name)()
         self.shop.skip(1)
         self.page = self.shop.page()
 
