@@ -184,7 +184,7 @@ def test_a_customer_who_lost_their_mailbox_keeps_their_id(shop, server):
     assert [shop.visitor().sign_in(*each).status_code for each in tried] == [302, 200, 200]
     shop.send()
     assert "address was changed" in server.to(ANN)[-1].message["Subject"]
-    assert shop.sql("SELECT event, admin_id FROM audit WHERE event IN ('recovery_asked', 'moved')")[1:] == [
+    assert shop.sql("SELECT event, admin_id FROM audit WHERE event IN ('recovery_asked', 'moved') ORDER BY id")[1:] == [
         ("recovery_asked", 1),
         ("moved", None),
     ]

@@ -251,7 +251,7 @@ def test_the_signup_cap_is_named(shop):
     shop.configure(signup_mails_per_hour=1)
     shop.ask("bob@example.com")
     shop.after(1)
-    assert shop.page("/admin/customers/2").summary.endswith("the shop has reached its hourly limit on signup mail.")
+    assert shop.page("/admin/customers/2").summary.endswith("the shop's hourly limit on signup mail.")
 
 
 def test_two_different_links_are_not_called_copies(shop, server):
@@ -308,7 +308,7 @@ class Play:
 
     def wait(self):
         """No mail falls due that the cards had ruled out. A try in flight leaves that open."""
-        ruled_out = not re.search("is due (at|now)|last try", " ".join(card["Next"] for card in self.page.cards))
+        ruled_out = not re.search("is due (at|by|now)|last try", " ".join(card["Next"] for card in self.page.cards))
         self.latest = max(self.latest, self.shop.now())
         self.shop.skip(self.chance.choice([-3, 20, 70, 70, 301, 301, 301, 3300, 20_000]))
         self.page = self.shop.page()
@@ -316,10 +316,13 @@ class Play:
 
     def send(self):
         """A mail is submitted now if a card says so, and only then. One may wait for a clock that stepped back."""
-        due, before = any("is due now" in card["Next"] for card in self.page.cards), self.submissions
+        told, before = " ".join(card["Next"] for card in self.page.cards), self.submissions
         self.fate = self.chance.choice([0, 0, "drop", "drop", "lose", "450 4.2.2 full", "550 5.1.1 unknown", "kill"])
         self.shop.send_and_die(self.chance.choice(["drop", "lose"])) if self.fate == "kill" else self.shop.send()
-        assert (self.submissions > before) == due or (due and self.shop.now() < self.latest)
+        if self.submissions > before:
+            assert re.search("is due (now|by)", told)
+        else:
+            assert "is due now" not in told or self.shop.now() < self.latest
         return self.submissions - before
 
     def follow(self, use=False):

@@ -6,6 +6,7 @@ from shopdoor.monitoring.wording import Times
 from shopdoor.outbox import leases
 from shopdoor.outbox.history import History
 from shopdoor.outbox.purposes import Purpose
+from shopdoor.reasons import Reason
 from shopdoor.sending.plan import Action, Step, expected_step, next_step, requested_at
 from shopdoor.settings import Settings
 
@@ -56,9 +57,15 @@ class Outlook:
         if step.at >= intent.expires_at:
             until = f" Until {self._when(step.at)}, {limit} is reached." if step.limited else ""
             return f"No mail is due, because its time runs out first.{until}"
-        due = _DUE[step.action].format(f"at {self._when(step.at)}" if step.at > self._now else "now")
-        obstacle = f"{limit} is reached" if step.limited else self._obstacle(history, step)
-        return f"{due} It waits because {obstacle}." if obstacle else due
+        # After a refusal that may be the shop's, the sender tries sooner if there is reason to hope.
+        may_be_sooner = step.action is Action.RETRY and history.attempts[-1].reason is Reason.POLICY
+        when = "now" if step.at <= self._now else f"{'by' if may_be_sooner else 'at'} {self._when(step.at)}"
+        due = _DUE[step.action].format(when)
+        if obstacle := f"{limit} is reached" if step.limited else self._obstacle(history, step):
+            return f"{due} It waits because {obstacle}."
+        if step.signup and self._rules.signups_capped:
+            return f"{due} It may have to wait its turn under the shop's hourly limit on signup mail."
+        return due
 
     def _closed(self, history: History) -> str:
         if not self.owes_new_mail(history):
@@ -76,8 +83,6 @@ class Outlook:
             return "the shop's template for it is broken"
         if step.at and step.at > self._now:
             return None
-        if step.signup and self._rules.signups_capped:
-            return "the shop has reached its hourly limit on signup mail"
         if status.transport_fault:
             return status.transport_fault.what
         if status.paused_until > self._now:
