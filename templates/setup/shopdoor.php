@@ -65,7 +65,7 @@ function link_user(\WP_User $user, array $customer): ?\WP_User {
 
 /** The user that is linked to this customer, or that they were imported from. */
 function known_user(array $customer): ?\WP_User {
-    if ($linked = get_users(['meta_key' => 'shopdoor_id', 'meta_value' => $customer['id']])) {
+    if ($linked = get_users(['meta_key' => 'shopdoor_id', 'meta_value' => $customer['id'], 'orderby' => 'ID'])) {
         return is_staff($linked[0]) ? null : $linked[0];
     }
     $id = $customer['external_id'];
@@ -284,15 +284,16 @@ add_action('template_redirect', function () {
         go_to('forgot-password', wc_get_page_permalink('myaccount'));
     }
     if (is_account_page() || (is_checkout() && !is_wc_endpoint_url() && WC()->checkout()->is_registration_required())) {
-        go_to('login', wp_unslash($_SERVER['REQUEST_URI']));
+        go_to('login', wp_unslash($_GET['redirect_to'] ?? $_SERVER['REQUEST_URI']));
     }
 });
 
-// The login form that the checkout shows becomes a link.
-add_action('woocommerce_before_template_part', fn($name) => $name === 'global/form-login.php' && ob_start());
+// The login forms that the checkout shows become a link.
+const LOGIN_FORMS = ['global/form-login.php', 'checkout/form-login.php'];
+add_action('woocommerce_before_template_part', fn($name) => in_array($name, LOGIN_FORMS) && ob_start());
 add_action('woocommerce_after_template_part', function ($name) {
-    if ($name === 'global/form-login.php' && ob_end_clean() && !is_user_logged_in()) {
-        echo '<p>', link_to(page_url('login', wp_unslash($_SERVER['REQUEST_URI'])), __('Log in')), '</p>';
+    if (in_array($name, LOGIN_FORMS) && trim(ob_get_clean())) {
+        wc_print_notice(link_to(page_url('login', wp_unslash($_SERVER['REQUEST_URI'])), __('Log in')), 'notice');
     }
 });
 

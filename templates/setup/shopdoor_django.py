@@ -43,7 +43,8 @@ REPLACED = {
 BASKET = re.compile("basket|cart", re.IGNORECASE)  # the session's keys that outlast a sign-out
 
 User = auth.get_user_model()
-EMAIL = User.get_email_field_name()
+EMAIL, NAMES = User.get_email_field_name(), {User.USERNAME_FIELD, "username"}
+check_password = User.check_password
 log = logging.getLogger("shopdoor")
 
 
@@ -136,9 +137,10 @@ def user_for(customer):
     if holders := [user for user in holders if is_staff(user) or not is_linked(user)]:
         # Django lets users share an address, and then nothing says which of them this is.
         return link(holders[0], customer) if customer["email_verified"] and up_to_date and len(holders) == 1 else None
-    user = User(**{User.USERNAME_FIELD: f"customer-{customer['id']}", EMAIL: customer["email"]})
+    user = User()
     user.set_unusable_password()
-    return link(user, customer) if save(user) else None
+    fields = dict.fromkeys(NAMES, f"customer-{customer['id']}") | {EMAIL: customer["email"]}
+    return link(user, customer) if save(user, **fields) else None
 
 
 def save(user, **fields):
@@ -173,7 +175,7 @@ def erase(user, customer):
     name = f"erased-{customer['id']}"
     email = f"{name}@erased.invalid" if User._meta.get_field(EMAIL).unique else ""
     user.set_unusable_password()
-    save(user, **{User.USERNAME_FIELD: name, EMAIL: email, "first_name": "", "last_name": "", "is_active": False})
+    save(user, **dict.fromkeys(NAMES, name) | {EMAIL: email}, first_name="", last_name="", is_active=False)
 
 
 def follow_changes():
@@ -207,7 +209,7 @@ def set_address(user, email):
     old = getattr(user, EMAIL)
     if old != email:
         # Many shops use the address as the user name too.
-        names = {EMAIL, User.USERNAME_FIELD} if user.get_username() == old else {EMAIL}
+        names = [EMAIL, *(name for name in NAMES if getattr(user, name, None) == old)]
         if not save(user, **dict.fromkeys(names, email)):
             user.refresh_from_db()
 
@@ -217,8 +219,7 @@ def set_address(user, email):
 
 def keep_passwords_for_staff():
     """A customer's old password opens nothing, whichever backend, form or API asks."""
-    check = User.check_password
-    User.check_password = lambda user, password: check(user, password) and is_staff(user)
+    User.check_password = lambda user, password: check_password(user, password) and is_staff(user)
     User.acheck_password = lambda user, password: sync_to_async(user.check_password)(password)
 
 
