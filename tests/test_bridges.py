@@ -191,8 +191,11 @@ def test_staff_keep_their_own_login_and_are_never_linked(site, shop, visitor):
     assert bob.sign_up(NEW).sees() == staff
 
     ann = visitor().sign_up(ANN)
-    site.promote(ann.sees())
+    promoted = ann.sees()
+    site.promote(promoted)
     assert ann.sees() is None
+    ann.change_address("private@example.com")
+    assert ann.sees() == ann.sees() not in (None, promoted)
 
 
 def test_the_shops_forms_lead_to_shopdoors(site, visitor):

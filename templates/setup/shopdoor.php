@@ -65,8 +65,10 @@ function link_user(\WP_User $user, array $customer): ?\WP_User {
 
 /** The user that is linked to this customer, or that they were imported from. */
 function known_user(array $customer): ?\WP_User {
-    if ($linked = get_users(['meta_key' => 'shopdoor_id', 'meta_value' => $customer['id'], 'orderby' => 'ID'])) {
-        return is_staff($linked[0]) ? null : $linked[0];
+    foreach (get_users(['meta_key' => 'shopdoor_id', 'meta_value' => $customer['id'], 'orderby' => 'ID']) as $user) {
+        if (!is_staff($user)) {
+            return $user;
+        }
     }
     $id = $customer['external_id'];
     $user = get_userdata((int) $id);
