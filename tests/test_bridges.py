@@ -190,8 +190,9 @@ def test_staff_keep_their_own_login_and_are_never_linked(site, shop, visitor):
     assert bob.sees() == staff
     assert bob.sign_up(NEW).sees() == staff
 
+    promoted = site.add_user(ANN, PASSWORD)
     ann = visitor().sign_up(ANN)
-    promoted = ann.sees()
+    assert ann.sees() == promoted
     site.promote(promoted)
     assert ann.sees() is None
     ann.change_address("private@example.com")

@@ -12,7 +12,7 @@ import pytest
 from flask import Flask, session
 
 from shopdoor import heartbeats
-from shopdoor.accounts import customers
+from shopdoor.accounts import changes, customers
 from shopdoor.errors import Problem
 from shopdoor.web import mount
 from tests.support.docs import save_example
@@ -136,8 +136,8 @@ def test_only_a_cursor_that_has_missed_changes_is_too_old(shop):
     behind = read_changes(shop).json["next"]
     disable_and_enable(shop, 1)
     caught_up = read_changes(shop).json["next"]
-    shop.skip(366 * 86400)
-    shop.send()
+    with shop.home.db.write() as tx:
+        changes.purge(tx, before=tx.now + 1, limit=10)
     assert [read_changes(shop, after).status_code for after in (behind, caught_up, "")] == [410, 200, 200]
     assert "too old" in read_changes(shop, behind).json["error"]
 

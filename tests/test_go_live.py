@@ -136,8 +136,9 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     tls = ssl.create_default_context()
     browser = Browser(f"https://localhost:{port}", tls)
     wait_for(lambda: browser.get("/account/health").status == 200)
-    no_dns = {"SHOPDOOR_RESOLVER": f"127.0.0.1:{free_port()}"}
-    assert "PROBLEM" not in machine.run(machine.shopdoor, "doctor", "--send-to", ADMIN, **owner, **no_dns).stdout
+    authority.cert_pem.write_to_path(machine.folder / "ca.pem")
+    stand_ins = {"SHOPDOOR_RESOLVER": f"127.0.0.1:{free_port()}", "SSL_CERT_FILE": str(machine.folder / "ca.pem")}
+    assert "PROBLEM" not in machine.run(machine.shopdoor, "doctor", "--send-to", ADMIN, **owner, **stand_ins).stdout
 
     for open_page in ("/", "/?optional=0", "/?optional=1"):
         assert json.loads(browser.get(open_page, FORGED).text) == GUEST
