@@ -7,7 +7,6 @@ from shopdoor.database import create_database
 from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, IN_USE, OVERRIDES, SETTINGS, check_owner, write_key, write_private
 from shopdoor.install import deploy
-from shopdoor.install.deploy import render as render
 from shopdoor.languages import Languages
 from shopdoor.settings import BIND, PREFIX, SHOP, Settings
 from shopdoor.settings_file import FIELDS, build_settings, quote
@@ -41,5 +40,5 @@ def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: st
     write_key(home)
     (home / IN_USE).touch(0o600)
     create_database(home / DATABASE)
-    write_private(home / SETTINGS, render("settings.env.txt", line=line))
+    write_private(home / SETTINGS, deploy.render("settings.env.txt", line=line))
     deploy.write_missing(home, settings, bind, shop)
