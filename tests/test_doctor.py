@@ -140,8 +140,9 @@ def test_each_overridden_page_is_rendered(shop, doctor):
     for page in pages:
         (shop.path / f"templates/{page}.html").write_text("<p>\n{{ customer.name }}")
     (shop.path / "templates/signup.html").write_text("\n{% if form.errors %}{{ shop.nmae }}{% endif %}")
+    (shop.path / "templates/error.html").write_text("\n{% if status == 429 %}{{ minuets }}{% endif %}")
     found = re.findall(r"templates/(\S+)\.html, line 2: UndefinedError", doctor.problems())
-    assert sorted(found) == sorted([*pages, "signup"]) and shop.events == []
+    assert sorted(found) == sorted([*pages, "signup", "error"]) and shop.events == []
     (shop.path / "templates/layout.html").write_text("<p>\n{% if shop %}")
     assert "layout.html, line 2" in doctor.problems()
 

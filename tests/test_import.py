@@ -19,7 +19,12 @@ from passlib.hash import django_pbkdf2_sha256, phpass
 from werkzeug.security import generate_password_hash
 
 from shopdoor.accounts import hashes
+from shopdoor.addresses import clean_address
+from shopdoor.data.columns import choose_columns
+from shopdoor.data.customer_file import read_customers
 from shopdoor.data.spreadsheet import escape_cell, unescape_cell
+from shopdoor.data.tables import Row
+from shopdoor.errors import Problem
 from tests.support.shop import OTHER_PASSWORD, PASSWORD, Shop
 
 OLD = "süß1"  # far too weak for a new password
@@ -404,6 +409,16 @@ def test_an_export_imports_as_it_was_and_holds_no_formula(shop, cleanup, tmp_pat
 @given(st.text("'=+-@ \t1a"))
 def test_defusing_a_cell_can_be_undone(text):
     assert unescape_cell(escape_cell(text)) == text and not escape_cell(text).lstrip(" ").startswith(tuple("=+-@"))
+
+
+@settings(derandomize=True, database=None, max_examples=500, deadline=None)
+@given(st.from_regex(r"[aB1._+-]{1,4}@([aB1-]{1,5}\.){0,2}(com|DE|x|local|test|1)", fullmatch=True))
+def test_an_import_takes_the_addresses_that_the_forms_take(typed):
+    [row] = read_customers([Row(2, [typed])], choose_columns(["email"], {}), False)
+    try:
+        assert row.email == clean_address(typed)
+    except Problem:
+        assert row.email is None
 
 
 def test_one_person_and_the_audit_trail_export(shop, server):

@@ -16,7 +16,10 @@ from shopdoor.data.spreadsheet import unescape_cell
 from shopdoor.data.tables import Row
 from shopdoor.errors import Problem
 
-_PLAIN_ADDRESS = re.compile(r"(?=.{1,64}@)([a-z0-9]+(?:[._+-][a-z0-9]+)*)@([a-z0-9.-]{1,100})", re.A | re.I)
+# Letters and digits with single marks between them. Only the top-level domain can make such an address invalid.
+_PLAIN_ADDRESS = re.compile(
+    r"(?=.{1,63}\Z)([a-z0-9]+(?:[._+-][a-z0-9]+)*)@((?:[a-z0-9]+[.-])*[a-z0-9]+\.([a-z]+))", re.A | re.I
+)
 
 
 class Customer(NamedTuple):
@@ -88,16 +91,17 @@ def _customer(row: Row, columns: Columns, encoding_is_a_guess: bool) -> Customer
     )
 
 
-@lru_cache(10_000)
-def _clean_domain(domain: str) -> str:
-    """Checking domains is half of an import's work, and most customers share a few."""
-    return clean_address(f"a@{domain}").removeprefix("a")
+@lru_cache(1000)
+def _check_top_level_domain(name: str) -> None:
+    """The full check of every address would be half of an import's work."""
+    clean_address(f"a@a.{name}")
 
 
 def _address(text: str, faults: list[str]) -> str | None:
     try:
         if plain := _PLAIN_ADDRESS.fullmatch(text):
-            return plain[1] + _clean_domain(plain[2])
+            _check_top_level_domain(plain[3])
+            return f"{plain[1]}@{plain[2].lower()}"
         return clean_address(unescape_cell(text))
     except Problem:
         faults.append("the address is not valid" if text else "the address is missing")

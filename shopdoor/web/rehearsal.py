@@ -5,6 +5,7 @@ import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
@@ -12,8 +13,10 @@ from typing import NoReturn
 from flask import Flask
 from flask.testing import FlaskClient
 from jinja2 import Undefined
+from werkzeug.exceptions import BadRequest, InternalServerError, ServiceUnavailable
 
 from shopdoor.accounts import trial
+from shopdoor.accounts.limits import TooMany
 from shopdoor.database import Database, create_database
 from shopdoor.home import DATABASE, OVERRIDES, Home
 from shopdoor.install.doctor.finding import Finding, note, ok, problem
@@ -42,6 +45,8 @@ def check_pages(home: Home) -> Iterator[Finding]:
         log.setLevel(logging.CRITICAL)
         app.config.update(TESTING=True, WTF_CSRF_ENABLED=False)
         app.register_error_handler(Exception, _raise)
+        for failure in (TooMany(60), BadRequest(), InternalServerError(), ServiceUnavailable()):
+            app.add_url_rule(f"/{type(failure).__name__}", type(failure).__name__, partial(_raise, failure))
         app.jinja_env.undefined = _Unprintable
         faults = dict(_fault(error, stage.path, path) for path, error in _open_every_page(app, stage))
         used = {template.name for template in (app.jinja_env.cache or {}).values()}
