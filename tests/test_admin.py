@@ -288,3 +288,9 @@ def test_the_overview_shows_counts_and_a_chart(shop, server):
     )
     assert not re.search("intent|lease", text_of(page), re.I)
     assert "5 Mar: 1 accepted, 0 not sent, 1 unknown" in page.text
+
+
+def test_a_customers_export_has_the_address_that_they_asked_for(make_shop):
+    shop = make_shop("today")
+    shop.customer(ANN).post("/change-address", email=NEW, password=PASSWORD)
+    assert f'"new_email": "{NEW}"' in shop.cli("export", ANN).stdout

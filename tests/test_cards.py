@@ -110,7 +110,6 @@ def test_each_card_names_its_own_address(shop, server):
     shop.after(0, "drop", ask=False)
     [card] = shop.page("/admin/unknown").cards
     assert (card["Customer"], card["For"]) == (ANN, f"The new address that was asked for, {NEW}")
-    assert f'"new_email": "{NEW}"' in shop.cli("export", ANN).stdout
     shop.skip(1)
     customer.use(server.to(NEW)[0])
     assert [card["For"] for card in shop.page().cards] == [
