@@ -16,7 +16,7 @@ def mail_logo(file: Path) -> Logo | None:
         # Mail programs show no SVG, so the owner puts a PNG beside it.
         with Image.open(file.with_suffix(".png") if file.suffix.lower() == ".svg" else file) as opened:
             logo = ImageOps.contain(opened.convert("RGBA"), (_SIZE[0] - 2 * _MARGIN, _SIZE[1] - 2 * _MARGIN))
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         return None  # no reason to hold up a customer's link
     opacity = logo.getchannel("A")
     is_light = opacity.getextrema()[0] == 0 and ImageStat.Stat(logo.convert("L"), opacity).mean[0] > 190

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 
-from flask import current_app, flash, redirect, request, session, url_for
+from flask import current_app, flash, get_flashed_messages, redirect, request, session, url_for
 from werkzeug import Response
 
 from shopdoor import languages
@@ -151,7 +151,7 @@ def return_address() -> str:
 
 def notify(notice: str) -> None:
     """Shown once on the next page, even after a double tap."""
-    session.pop("_flashes", None)
+    get_flashed_messages()  # takes any earlier one away
     flash(notice)
 
 

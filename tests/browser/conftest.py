@@ -1,11 +1,14 @@
 """Chromium, over HTTPS. SCREENSHOTS=FOLDER keeps a picture of every page and mail."""
 
+import base64
+import io
 import os
 import re
 from pathlib import Path
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
+from PIL import Image, ImageDraw
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.shop import free_port, is_listening, program, wait_for
@@ -15,6 +18,13 @@ LOOKS = {
     "desktop": {"viewport": {"width": 1024, "height": 640}, "color_scheme": "light"},
 }
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+def _logo(ink):
+    logo, png = Image.new("RGBA", (480, 96)), io.BytesIO()
+    ImageDraw.Draw(logo).text((240, 48), "Corner Shop", ink, anchor="mm", font_size=72, stroke_width=1)
+    logo.save(png, "PNG")
+    return png.getvalue()
 
 
 class Tab:
@@ -52,6 +62,8 @@ class Tab:
     def opens(self, mail, words):
         """Read the mail as webmail would, on another site, and press its button if it has one."""
         html = mail.message.get_body(["html"]).get_content()
+        for image in (part for part in mail.message.walk() if part["Content-ID"] == "<logo>"):
+            html = html.replace("cid:logo", f"data:image/png;base64,{base64.b64encode(image.get_content()).decode()}")
         self.page.route("https://webmail.example/", lambda route: route.fulfill(body=html, content_type="text/html"))
         self.page.goto("https://webmail.example/")
         self.shows(words)
@@ -60,12 +72,21 @@ class Tab:
 
 
 @pytest.fixture
-def shop(make_shop, authority, tmp_path):
+def settings():
+    """A test replaces this to add its own."""
+    return {}
+
+
+@pytest.fixture
+def shop(make_shop, authority, tmp_path, settings):
     port = free_port()
     origin = f"https://127.0.0.1:{port}"
     shop = make_shop(
         base_url=f"{origin}/account", shop_url=f"{origin}/", support_email="help@example.com", unknown_policy="hold"
     )
+    (shop.path / "static/dark.png").write_bytes(_logo("#101828"))
+    (shop.path / "static/light.png").write_bytes(_logo("white"))
+    shop.configure(**settings)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "site.pem")
     options = ["--no-control-socket", "--threads", 8, "--certfile", tmp_path / "site.pem", "-b", f"127.0.0.1:{port}"]
     web = shop.start("-m", "gunicorn", *options, "app:app")
