@@ -7,13 +7,14 @@ import subprocess
 import sys
 import time
 
-from bench import faults, floods, scale, speed, storage, timing
+from bench import bridges, faults, floods, scale, speed, storage, timing
 from bench.systems import WORK, python_of
 
 PARTS = {
     part.__name__: part
     for part in (
-        *(speed.pages, speed.drain, speed.throttles, speed.slow_disk, speed.latency, speed.sender, floods.floods),
+        *(speed.pages, speed.drain, speed.throttles, speed.slow_disk, speed.latency, speed.sender),
+        *(floods.floods, bridges.bridges),
         *(timing.timing, faults.faults, faults.chaos, storage.storage),
         *(scale.importing, scale.scale, scale.soak),
     )
