@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
@@ -48,12 +48,17 @@ ENGLISH = Language("en")
 current = ContextVar("language", default=ENGLISH)
 
 
+def fill(text: str, values: Mapping[str, object]) -> str:
+    """Unlike the % operator, this leaves an owner's "10% off" alone."""
+    return PLACEHOLDER.sub(lambda found: str(values[found[0][2:-2]]), text)
+
+
 def gettext(phrase: str, **values: object) -> str:
-    return current.get().phrases.gettext(phrase) % values
+    return fill(current.get().phrases.gettext(phrase), values)
 
 
 def ngettext(singular: str, plural: str, num: int) -> str:
-    return current.get().phrases.ngettext(singular, plural, num) % {"num": num}
+    return fill(current.get().phrases.ngettext(singular, plural, num), {"num": num})
 
 
 class Languages:
@@ -120,8 +125,6 @@ def _read_catalogue(file: Path, code: str) -> GNUTranslations:
         texts = [message.string or ""] if isinstance(message.string, str | None) else message.string
         if unknown := set(PLACEHOLDER.findall(" ".join(texts))) - set(PLACEHOLDER.findall(str(message.id))):
             raise Problem(f"{file}, line {message.lineno}: the English phrase has no {min(unknown)}.")
-        escaped = [re.sub(rf"(?!{PLACEHOLDER.pattern})%%?", "%%", text) for text in texts]  # as in "10% off"
-        message.string = escaped if message.pluralizable else escaped[0]
     catalogue.charset = "utf-8"
     compiled = io.BytesIO()
     mofile.write_mo(compiled, catalogue)

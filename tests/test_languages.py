@@ -132,7 +132,9 @@ def test_the_expiry_is_written_the_locales_way(shop, code, words):
 def test_an_owner_corrects_a_phrase_and_adds_a_language(shop):
     (shop.path / "translations/de.po").write_text('\ufeffmsgid "Sign in"\r\nmsgstr "Für 10% <mehr>"\r\n')
     (shop.path / "translations/da.po").write_text('msgid "Sign in"\nmsgstr "Log på"\n')
+    (shop.path / "templates/signup.html").write_text('<body>{{ _("5% for %(who)s", who="<you>") }}')
     shop.configure(languages="de da")
+    assert shop.visitor().open("/signup").text == "<body>5% for &lt;you&gt;"
     assert re.search("Für 10% <mehr>.*Passwort vergessen", text_of(shop.visitor().open("/login")))
     assert re.search("Log på.*Forgot your password", text_of(shop.visitor().open("/login?lang=da")))
 
