@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import sqlalchemy
@@ -29,40 +29,47 @@ class DatabaseProblem(Problem):
 
 
 class Tx:
-    """One transaction. Every statement may use `:now`, the time at which it began."""
+    """One transaction. Every statement may use `:now`, the time at which it began.
+
+    The engine begins and ends it. The statements are plain SQL, so they go straight to the driver's connection.
+    """
 
     def __init__(self, db: "Database", connection: sqlalchemy.Connection) -> None:
-        self.db, self._connection, self.now = db, connection, db.clock()
+        self.db, self._driver, self.now = db, _driver(connection), db.clock()
         self.log_lines: list[str] = []  # logged only if the transaction commits
 
-    def execute(self, sql: str, /, **values: object) -> sqlalchemy.CursorResult[Any]:
-        return self._connection.exec_driver_sql(sql, {"now": self.now, **values})
+    def execute(self, sql: str, /, **values: object) -> sqlite3.Cursor:
+        return self._driver.execute(sql, {"now": self.now, **values})
 
     def run(self, sql: str, /, **values: object) -> int:
         """Return the number of rows changed."""
         return self.execute(sql, **values).rowcount
 
     def run_many(self, sql: str, rows: Sequence[Mapping[str, object]]) -> None:
-        if rows:
-            self._connection.exec_driver_sql(sql, [{"now": self.now, **row} for row in rows])
+        self._driver.executemany(sql, ({"now": self.now, **row} for row in rows))
 
     def rows(self, row_type: type[Row], sql: str, /, **values: object) -> list[Row]:
         """Columns fill the fields of the same names."""
-        result = self.execute(sql, **values)
-        names = list(result.keys())
-        return [msgspec.convert(dict(zip(names, row, strict=True)), row_type, strict=False) for row in result.all()]
+        cursor = self.execute(sql, **values)
+        names = [column[0] for column in cursor.description]
+        return [msgspec.convert(dict(zip(names, row, strict=True)), row_type, strict=False) for row in cursor]
 
     def row(self, row_type: type[Row], sql: str, /, **values: object) -> Row | None:
         return next(iter(self.rows(row_type, sql, **values)), None)
 
     def tuples(self, sql: str, /, **values: object) -> Iterable[tuple[Any, ...]]:
-        return map(tuple, self.execute(sql, **values))
+        return self.execute(sql, **values)
 
     def column(self, sql: str, /, **values: object) -> list[Any]:
-        return list(self.execute(sql, **values).scalars())
+        return [row[0] for row in self.execute(sql, **values)]
 
     def value(self, sql: str, /, **values: object) -> Any:
-        return self.execute(sql, **values).scalar()
+        with closing(self.execute(sql, **values)) as cursor:
+            return next(cursor, [None])[0]
+
+
+def _driver(connection: sqlalchemy.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -148,7 +155,7 @@ class Database:
         if (file, wal) != (self._inode, connection.info["wal"]):
             raise DatabaseProblem(f"{self.path} was deleted or replaced while in use. Restart Shopdoor.")
         # Python's sqlite3 would not begin until the first change, too late for a snapshot or for the write lock.
-        connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
+        _driver(connection).execute(connection.get_execution_options().get("begin", "BEGIN"))
 
     def version(self) -> int:
         with self.read() as tx:

@@ -7,8 +7,6 @@ from typing import Any
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 
-from shopdoor.web.admission import THREADS
-
 
 def _drop_queries(record: logging.LogRecord) -> bool:
     """gunicorn quotes the request line of a request that fails, and a link's query is its token."""
@@ -23,7 +21,7 @@ class Server(BaseApplication):
         self._options = {
             "bind": bind,
             "workers": workers,
-            "threads": THREADS,
+            "worker_class": "shopdoor.cli.worker.Worker",
             # The shop's own cookies and headers come too.
             "limit_request_field_size": 32768,
             "limit_request_fields": 1000,

@@ -11,6 +11,9 @@ from werkzeug.exceptions import ServiceUnavailable
 PASSWORD_PLACES, WRITE_PLACES = 16, 48
 THREADS = PASSWORD_PLACES + WRITE_PLACES + 16
 _LONGEST_WAIT = 20
+STEP_ASIDE = (
+    "shopdoor.step_aside"  # in the WSGI environment, a function that tells cli/worker.py a request will be slow
+)
 
 
 class Queue:
@@ -42,6 +45,8 @@ def install(app: Flask) -> None:
         may_write = request.method == "POST" or request.path.startswith(("/link", "/admin"))
         if may_write and request.blueprint != "shop":
             queue = passwords if any("password" in field for field in request.form) else writes
+            if queue is passwords and STEP_ASIDE in request.environ:
+                request.environ[STEP_ASIDE]()
             g.turn = ExitStack()
             g.turn.enter_context(queue.turn())
 

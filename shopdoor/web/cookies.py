@@ -44,6 +44,10 @@ ADMIN = Cookie("shopdoor-admin", admin_only=True)
 class Sessions(SecureCookieSessionInterface):
     """Flask's session, with one cookie for the admin's pages and another for the rest."""
 
+    def __init__(self, key: bytes) -> None:
+        # With no timestamp: Flask's own refuses a cookie from the future, as after a clock has stepped back.
+        self._serializer = URLSafeSerializer(key, salt="session")
+
     def _cookie(self) -> Cookie:
         admin = request.path.startswith("/admin/")
         return Cookie("shopdoor-admin-forms" if admin else "shopdoor-forms", admin_only=admin)
@@ -55,5 +59,4 @@ class Sessions(SecureCookieSessionInterface):
         return self._cookie().path
 
     def get_signing_serializer(self, app: Flask) -> Any:
-        """With no timestamp: Flask's own refuses a cookie from the future, as after a clock has stepped back."""
-        return URLSafeSerializer(home().keys.forms, salt="session")
+        return self._serializer

@@ -39,7 +39,7 @@ def create_app(home: Home | None = None) -> Flask:
         WTF_CSRF_TIME_LIMIT=None,  # a form left open overnight still works
         WTF_I18N_ENABLED=False,
     )
-    app.session_interface = Sessions()
+    app.session_interface = Sessions(home.keys.forms)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.loader = FileSystemLoader(home.search_path("templates"), encoding="utf-8-sig")
     app.jinja_env.globals.update(

@@ -4,7 +4,9 @@ from typing import Any
 
 from flask import request
 from flask_wtf import FlaskForm
+from flask_wtf.csrf import validate_csrf
 from wtforms import Field, StringField, ValidationError
+from wtforms.csrf.core import CSRF
 
 from shopdoor.accounts import passwords
 from shopdoor.addresses import clean_address
@@ -14,8 +16,21 @@ from shopdoor.web.context import home
 from shopdoor.web.typing_help import unwrap
 
 
+class _CheckOnly(CSRF):
+    """Flask-WTF's check. Its own class also signs a token for every form, where the templates call csrf_token()."""
+
+    def generate_csrf_token(self, csrf_token_field: Field) -> str:
+        return ""
+
+    def validate_csrf_token(self, form: Any, field: Field) -> None:
+        validate_csrf(field.data)
+
+
 class Form(FlaskForm):  # type: ignore[misc]
     """On its own, a button with a CSRF token."""
+
+    class Meta:
+        csrf_class = _CheckOnly
 
     def __init__(self, **values: str) -> None:
         # Flask-WTF would also take JSON and uploads, whose values need not be text.

@@ -1,0 +1,68 @@
+"""A gunicorn worker that is as quick as the sync one, and that a slow request does not hold up.
+
+gunicorn's threaded worker hands every request from one thread to another, which costs a third of the rate. Here the
+thread that accepts a request also serves it. Only if that request is slow does a new thread take over the accepting.
+"""
+
+import select
+import socket
+import struct
+import threading
+import time
+from contextlib import suppress
+
+from gunicorn.workers.sync import SyncWorker
+
+from shopdoor.web.admission import STEP_ASIDE, THREADS
+
+_SLOW = 0.1  # seconds
+_SILENT_CLIENT = struct.pack("ll", 30, 0)  # C's struct timeval
+
+
+class Worker(SyncWorker):
+    def run(self) -> None:
+        self._serving_since: dict[threading.Thread, float] = {}
+        self._acceptor, self._handover = threading.current_thread(), threading.Lock()
+        app = self.wsgi
+        self.wsgi = lambda environ, start: app(environ | {STEP_ASIDE: self._step_aside}, start)
+        [self._listener] = self.sockets
+        self._listener.setblocking(False)
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _SILENT_CLIENT)
+        if self._listener.family != socket.AF_UNIX:  # browsers open spare connections, which need no thread
+            self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 600)
+
+        self._step_aside()
+        while (self.alive and self.is_parent_alive()) or self._serving_since:
+            self.notify()
+            time.sleep(_SLOW / 2)
+            for thread in self._slow_threads():
+                self._replace(thread)
+
+    def _slow_threads(self) -> list[threading.Thread]:
+        return [thread for thread, since in self._serving_since.copy().items() if since < time.monotonic() - _SLOW]
+
+    def _step_aside(self) -> None:
+        self._replace(threading.current_thread())
+
+    def _replace(self, thread: threading.Thread) -> None:
+        with self._handover:
+            if thread is self._acceptor and len(self._serving_since) < THREADS:
+                self._acceptor = threading.Thread(target=self._accept_and_serve, daemon=True)
+                self._acceptor.start()
+
+    def _accept_and_serve(self) -> None:
+        this = threading.current_thread()
+        while self.alive and self._acceptor is this:
+            try:
+                client, address = self._listener.accept()
+            except OSError:  # nobody is waiting, or another worker was first
+                with suppress(OSError, ValueError):
+                    select.select([self._listener], [], [], 1)
+                continue
+            self._serving_since[this] = time.monotonic()
+            if self._slow_threads():  # what holds them up may hold this one too
+                self._step_aside()
+            try:
+                self.handle(self._listener, client, address)
+            finally:
+                del self._serving_since[this]
