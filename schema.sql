@@ -80,7 +80,7 @@ CREATE TABLE intents (
                    ('active', 'used', 'expired', 'unsent', 'superseded', 'revoked', 'unreadable', 'done')),
     -- 0 for a stranger or a disabled account, whose intent exists only so that every request takes the same time.
     mailed     INTEGER NOT NULL,
-    priority   INTEGER NOT NULL,  -- the lowest goes first; see outbox/purposes.py
+    priority   INTEGER NOT NULL,  -- its place in the queue, the lowest first; see outbox/queue.py
     due_at     INTEGER,  -- when the sender next looks; what it then does follows from the attempts
     created_at INTEGER NOT NULL,
     asked_at   INTEGER NOT NULL,
@@ -89,6 +89,7 @@ CREATE TABLE intents (
     closed_at  INTEGER,
     resend_at  INTEGER,  -- the last press of "Send it again"
     language   TEXT,     -- of the last request; null for the shop's first
+    earlier_posts INTEGER NOT NULL DEFAULT 0,  -- by the last request's client in that hour
     UNIQUE (account_id, purpose, generation),
     CHECK ((token_hash IS NULL) = (purpose LIKE '%notice')),
     CHECK ((state = 'active') = (closed_at IS NULL)),

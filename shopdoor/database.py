@@ -45,6 +45,10 @@ class Tx:
         """Return the number of rows changed."""
         return self.execute(sql, **values).rowcount
 
+    def insert(self, sql: str, /, **values: object) -> int:
+        """Return the new row's id."""
+        return cast(int, self.execute(sql, **values).lastrowid)
+
     def run_many(self, sql: str, rows: Sequence[Mapping[str, object]]) -> None:
         self._driver.executemany(sql, ({"now": self.now, **row} for row in rows))
 
@@ -136,6 +140,7 @@ class Database:
     def rehearsal(self) -> Iterator[Tx]:
         """A write that is always rolled back."""
         with _errors_as_problems(), self._write_lock(), self._writer.connect() as connection:
+            connection.begin()  # never committed
             yield Tx(self, connection)
 
     @contextmanager

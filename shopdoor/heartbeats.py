@@ -8,7 +8,7 @@ from typing import Literal
 from shopdoor.clock import is_future
 
 FOLDER = "heartbeats"
-Name = Literal["form_failed", "shop_asked", "backed_up"]
+Name = Literal["form_failed", "overloaded", "shop_asked", "backed_up"]
 
 
 def note(home: Path, name: Name, now: int) -> None:

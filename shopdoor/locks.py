@@ -35,7 +35,10 @@ def lock_in_turn(folder: Path, timeout: float) -> Iterator[None]:
             waited = (time.monotonic_ns() - arrived) / 10**9
             if waited > timeout:
                 raise TimeoutError
-            time.sleep(min(waited / 20, 0.002))
+            if waited < 0.001:  # most writes are over sooner than the shortest sleep
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 20, 0.002))
         yield
     finally:
         os.close(descriptor)

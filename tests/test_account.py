@@ -163,6 +163,14 @@ def test_a_change_of_address_is_shown_and_can_be_cancelled(shop, server, ann, wh
     assert (ann.use(mail).status_code, ann.email, shop.events.count("move_cancelled")) == (410, ANN, 1)
 
 
+def test_an_old_link_does_not_claim_to_cancel_a_newer_change(shop, server, ann):
+    for address in (NEW, "other@example.com"):
+        ann.post("/change-address", email=address, password=PASSWORD)
+        shop.send()
+    assert ann.post("/link", t=server.to(NEW)[0].token, cancel=1).status_code == 410
+    assert "other@example.com" in text_of(ann.open("/"))
+
+
 def test_asking_again_for_an_address_that_has_been_taken_mails_nothing(shop, server, ann):
     ann.post("/change-address", email=NEW, password=PASSWORD)
     shop.send()

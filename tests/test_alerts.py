@@ -68,6 +68,14 @@ def test_unknowns_in_a_row(shop, server):
     assert after(shop, 0) == []
 
 
+def test_an_opened_link_is_an_answer(shop, server):
+    server.script.extend(["drop"] * 3)
+    sign_up(shop, 3)
+    assert after(shop, 0) == ["answers_missing"]
+    shop.visitor().open(server.mails[0].link)
+    assert shop.alerts == []
+
+
 def test_a_server_that_hangs(shop, server):
     shop.configure(lease_seconds=600)
     server.fate = lambda recipient: "hang"

@@ -88,3 +88,37 @@ def test_killed_runs_and_a_pause_stop_no_sending(shop, server, ahead):
     shop.skip(3600)
     shop.send()
     assert shop.alerts == []
+
+
+def test_a_clock_that_is_behind_for_some_minutes_costs_nothing(shop, server, ahead):
+    shop.configure(attempt_retention_days=1, audit_retention_days=1)
+    for _ in range(2):
+        shop.send()
+        shop.skip(3600)
+    ann = shop.customer(ANN)
+    shop.ask(BOB)
+    history = shop.sql("SELECT * FROM attempts")
+    for seconds in (-ahead, 600, ahead):
+        shop.skip(seconds)
+        shop.send()
+    assert shop.visitor().use(server.to(BOB)[0]).status_code == 302
+    for _ in range(3):
+        shop.skip(3600)
+        shop.send()
+    assert ann.email == ANN and shop.sql("SELECT * FROM attempts")[:1] == history
+
+
+def test_a_clock_that_ran_ahead_for_hours_is_recovered_from_an_hour_after(shop, server):
+    shop.skip(DAY)
+    for _ in range(3):
+        shop.skip(3600)
+        shop.send()
+    with shop.home.db.write() as tx:
+        for _ in range(3):
+            leases.take(tx, 30_000, 0)
+    shop.skip(-DAY)
+    shop.ask(CAT)
+    for _ in range(2):
+        shop.send()
+        shop.skip(3600)
+    assert len(server.mails) == 1

@@ -118,6 +118,7 @@ def test_a_double_tap_ends_on_the_success_page(shop, server, task, words, signed
         _, second = pool.map(lambda each: each.open(**form), (first, visitor))
     assert text_of(visitor.follow(second)).count(words) == 1
     assert (visitor.email, shop.events.count(event)) == (signed_in, 1)
+    assert task != "reset" or not shop.sql("SELECT * FROM signins")
 
 
 @pytest.mark.parametrize("task", ["create", "reset", "password", "move elsewhere"])

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from shopdoor.sending import connections
+from shopdoor.sending import connections, throttle
 from tests.support.limiters import AtOnce, SlidingWindow
 from tests.support.mail_server import MailServer
 from tests.support.shop import sign_up, wait_for
@@ -122,7 +122,9 @@ def test_a_server_that_takes_ten_mails_on_a_connection_gets_a_new_one(shop, serv
     assert len(shop.outcomes) <= 66
 
 
-@pytest.mark.parametrize("reply", ["450 4.2.0 Greylisted", "451 4.7.1 Please try again later"])
+@pytest.mark.parametrize(
+    "reply", ["450 4.2.0 Greylisted", "451 4.7.1 Please try again later", "452 Mailbox size limit exceeded"]
+)
 def test_a_greylisted_recipient_waits_alone(shop, server, reply):
     addresses = sign_up(shop, 40)
     server.refusals = dict.fromkeys(addresses[:1] + addresses[20:21], reply)
@@ -134,6 +136,29 @@ def test_a_greylisted_recipient_waits_alone(shop, server, reply):
     shop.skip(15)
     shop.send()
     assert each_got_one(server, addresses)
+
+
+def test_a_throttle_that_meets_one_recipient_lets_the_others_go(shop, server, monkeypatch):
+    monkeypatch.setattr(throttle, "FIRST_PAUSE", 5)
+    shop.configure(connections=1)
+    addresses = sign_up(shop, 10)
+    server.refusals[addresses[0]] = "450 Too many mails for this user"
+    shop.send()
+    assert each_got_one(server, addresses[1:]) and shop.alerts == []
+    server.refusals.clear()
+    shop.skip(15)
+    shop.send()
+    assert each_got_one(server, addresses)
+
+
+def test_a_server_that_hangs_and_takes_no_other_connection_is_not_hammered(make_shop, cleanup, monkeypatch):
+    monkeypatch.setattr(connections, "STALLED_AFTER", 100)
+    server = cleanup(MailServer(most_connections=1))
+    shop = make_shop(server=server, connections=1, ack_timeout=2)
+    server.script.append("hang")
+    sign_up(shop, 2)
+    shop.send()
+    assert server.connections <= 4
 
 
 def test_a_server_without_pipelining_gets_one_command_at_a_time(make_shop, cleanup):

@@ -328,6 +328,16 @@ def test_a_real_signup_gets_its_mail_during_a_steady_flood(shop, server):
         assert seconds_until_mailed(shop, server, f"real{number}@example.com", flood) <= 60
 
 
+def test_a_busy_client_cannot_take_the_reserve_by_asking_again(shop, server):
+    shop.configure(signup_mails_per_hour=15)
+    for _ in range(3):
+        for number in range(10):
+            sign_up_from(shop, "bot", f"stranger{number}@example.com")
+        shop.send()
+        shop.skip(120)
+    assert len(server.mails) == 10
+
+
 def test_a_run_that_has_had_its_minute_leaves_the_queue_to_the_next(shop, server):
     server.fate = lambda recipient: 0.1
     sign_up(shop, 130)

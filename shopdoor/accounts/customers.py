@@ -1,6 +1,6 @@
 """Changes to a customer's account. The caller commits."""
 
-from shopdoor import audit, markers
+from shopdoor import audit, rebuilding
 from shopdoor.accounts import changes, former_addresses, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
@@ -60,7 +60,7 @@ def change_address(tx: Tx, home: Home, account: Account, new_email: str, languag
     if unconfirmed := by_address(tx, new_email):
         remove(tx, unconfirmed.id)
     tx.run("UPDATE accounts SET email = :email WHERE id = :id", id=account.id, email=new_email)
-    markers.owe_rebuild(tx)
+    rebuilding.owe(tx)
     former_addresses.remember(tx, account.email)
     changes.record(tx, account.id, "address_changed")
     confirm(tx, account.id)
@@ -96,7 +96,7 @@ def remove(tx: Tx, account_id: int) -> None:
     """Delete the account and stop its mail. Its attempts and audit events stay, and hold no address."""
     intents.revoke_account(tx, account_id)
     tx.run("DELETE FROM accounts WHERE id = :id", id=account_id)
-    markers.owe_rebuild(tx)
+    rebuilding.owe(tx)
 
 
 def remove_if_stranger(tx: Tx, account_id: int | None) -> None:

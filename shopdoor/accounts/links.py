@@ -39,7 +39,7 @@ def live_link(tx: Tx, home: Home, token: str) -> Link:
         raise DeadLink("expired", intent)
     # A superseded link has no payload, but it went to the same address as the active one.
     payload = intents.unseal(tx, home.keys, intents.active(tx, account.id, intent.purpose))
-    if intent.purpose in (Purpose.VERIFY, Purpose.RESET):
+    if not intent.purpose.to_new_address:
         return Link(intent, account, account.email, payload.return_to if payload else "")
     if payload is None:
         raise DeadLink("ended", intent)

@@ -115,7 +115,11 @@ def end_all(tx: Tx, account_id: int) -> None:
     tx.run("DELETE FROM signins WHERE account_id = :id", id=account_id)
 
 
+def end_future(tx: Tx) -> None:
+    tx.run(f"DELETE FROM signins WHERE expires_at > :now + {CUSTOMER_LIFETIME + SLACK}")
+    tx.run(f"DELETE FROM signins WHERE account_id IS NULL AND {_TOO_LONG}")
+
+
 def purge(tx: Tx, expired_by: int, limit: int) -> int:
-    over = f"""SELECT token_hash FROM signins WHERE expires_at <= :by OR expires_at > :now + {CUSTOMER_LIFETIME + SLACK}
-               UNION ALL SELECT token_hash FROM signins WHERE account_id IS NULL AND {_TOO_LONG} LIMIT :limit"""
+    over = "SELECT token_hash FROM signins WHERE expires_at <= :by LIMIT :limit"
     return tx.run(f"DELETE FROM signins WHERE token_hash IN ({over})", by=expired_by, limit=limit)

@@ -24,7 +24,7 @@ class Worker(SyncWorker):
         self._serving_since: dict[threading.Thread, float] = {}
         self._acceptor, self._handover = threading.current_thread(), threading.Lock()
         app = self.wsgi
-        self.wsgi = lambda environ, start: app(environ | {STEP_ASIDE: self._step_aside}, start)
+        self.wsgi = lambda environ, start: app({**environ, STEP_ASIDE: self._step_aside}, start)
         [self._listener] = self.sockets
         self._listener.setblocking(False)
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _SILENT_CLIENT)

@@ -1,6 +1,6 @@
 """Erasing one person, from the tables and from the files."""
 
-from shopdoor import markers
+from shopdoor import rebuilding
 from shopdoor.accounts import customers
 from shopdoor.errors import Problem
 from shopdoor.home import Home
@@ -15,7 +15,7 @@ def erase_now(home: Home, email: str) -> bool:
         if account is None:
             raise Problem("No customer has that address. For an admin, use `shopdoor admin remove`.")
         customers.erase(tx, account)
-    markers.rebuild(home.db)
+    rebuilding.rebuild(home.db)
     return home.db.empty_wal(READER_TIMEOUT)
 
 

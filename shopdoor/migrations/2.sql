@@ -26,6 +26,7 @@ CREATE TABLE new_intents (
     closed_at  INTEGER,
     resend_at  INTEGER,
     language   TEXT,
+    earlier_posts INTEGER NOT NULL DEFAULT 0,
     UNIQUE (account_id, purpose, generation),
     CHECK ((token_hash IS NULL) = (purpose LIKE '%notice')),
     CHECK ((state = 'active') = (closed_at IS NULL)),
@@ -33,7 +34,7 @@ CREATE TABLE new_intents (
 ) STRICT;
 INSERT INTO new_intents
 SELECT id, account_id, purpose, generation, token_hash, state, lane < 3, iif(purpose = 'verify', min(lane, 2), lane % 3),
-       due_at, created_at, asked_at, expires_at, opened_at, closed_at, NULL, NULL FROM intents;
+       due_at, created_at, asked_at, expires_at, opened_at, closed_at, NULL, NULL, 0 FROM intents;
 DROP TABLE intents;
 ALTER TABLE new_intents RENAME TO intents;
 

@@ -65,6 +65,14 @@ def forms_failing(tx: Tx, status: Status) -> Finding:
 
 
 @_alert
+def forms_overloaded(tx: Tx, status: Status) -> Finding:
+    refused_at = heartbeats.last(tx.db.path.parent, "overloaded", tx.now)
+    message = "In the last minute, more forms were posted at once than could wait, so some were told to try again."
+    remedy = "If it lasts, look in your proxy's log for a bot, and block it there."
+    return (message, remedy) if refused_at and refused_at > tx.now - MINUTE else None
+
+
+@_alert
 def no_run(tx: Tx, status: Status) -> Finding:
     message = "The sender has not run for over 5 minutes." if status.last_run_at else "The sender has never run."
     remedy = "Install the line in the home's deploy/crontab, and check that cron is running."
@@ -89,7 +97,7 @@ def _server_hangs(tx: Tx, status: Status) -> bool:
         attempt.intent_id
         for attempt in status.since_acceptance
         if (attempt.outcome == "submitting" and attempt.started_at < tx.now - MINUTE and not status.sender_stopped)
-        or (attempt.outcome == "unknown" and attempt.reason is not Reason.CRASH and "found" not in attempt.resolutions)
+        or (attempt.outcome == "unknown" and attempt.reason is not Reason.CRASH and not attempt.got_through)
     }
     return len(unanswered) >= SEVERAL and status.since_acceptance[0].ended_at > tx.now - RECENT
 

@@ -9,10 +9,9 @@ from shopdoor.accounts.rows import Account
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.monitoring.outlook import Outlook
-from shopdoor.outbox import attempts, deliveries, intents, records
+from shopdoor.outbox import attempts, deliveries, intents, resolutions
 from shopdoor.outbox.deliveries import Delivery
 from shopdoor.outbox.history import load_history
-from shopdoor.outbox.purposes import Purpose
 from shopdoor.outbox.rows import Attempt, Intent
 from shopdoor.sending.contract import message_id
 from shopdoor.sending.transports import transport_for
@@ -23,12 +22,12 @@ _REQUESTS = "'signup_asked', 'reset_asked', 'ask_ignored', 'move_asked', 'link_s
 
 class Try(NamedTuple):
     attempt: Attempt
-    evidence: list[records.Evidence]
+    evidence: list[resolutions.Resolution]
     delivery: Delivery | None
 
     @property
     def taken(self) -> bool:
-        return self.attempt.outcome == "accepted" or bool({"found", "replayed"} & set(self.attempt.resolutions))
+        return self.attempt.was_taken
 
     @property
     def may_have_left(self) -> bool:
@@ -59,7 +58,7 @@ class Card(NamedTuple):
         return next((each.attempt for each in self.tries if each.attempt.is_unsettled), None)
 
     @property
-    def runs(self) -> list[list[Try]]:
+    def grouped_tries(self) -> list[list[Try]]:
         """The tries, each on its own, except that refusals in a row for one reason go together."""
 
         def kind(each: Try) -> object:
@@ -91,7 +90,7 @@ class Card(NamedTuple):
 def of_intent(tx: Tx, home: Home, intent: Intent, outlook: Outlook) -> list[Card]:
     """Oldest first. A request that no try has served has a card too."""
     history, account = load_history(tx, intent), customers.by_id(tx, intent.account_id)
-    evidence, reports = records.evidence(tx, intent.id), deliveries.of_intent(tx, intent.id)
+    evidence, reports = resolutions.of_intent(tx, intent.id), deliveries.of_intent(tx, intent.id)
     mails = {mail: list(tries) for mail, tries in groupby(history.attempts, lambda attempt: attempt.mail)}
     if outlook.owes_new_mail(history):
         mails[max(mails, default=0) + 1] = []
@@ -125,10 +124,10 @@ def _address(
 ) -> tuple[Literal["present", "former", "new"], str | None]:
     payload = intents.unseal(tx, home.keys, intent)
     recipient = payload.recipient if payload else None
-    is_move = intent.purpose in (Purpose.ADDRESS_CHANGE, Purpose.RECOVERY)
+    is_move = intent.purpose.to_new_address
     if is_move and intent.state != "used":
         return "new", recipient
-    if records.address_changes_since(tx, intent) > is_move:  # a used link made the first of them
+    if intents.address_changes_since(tx, intent) > is_move:  # a used link made the first of them
         return "former", recipient
     return "present", account.email if account else None
 

@@ -7,7 +7,7 @@ from shopdoor.database import Tx
 from shopdoor.outbox import attempts, faults, leases, signup_cap
 from shopdoor.outbox.rows import Attempt
 from shopdoor.reasons import Reason
-from shopdoor.sending import dispatch
+from shopdoor.sending import backlog
 from shopdoor.sending.blame import SEVERAL
 from shopdoor.sending.plan import Rules
 from shopdoor.sending.transports import transport_for
@@ -33,7 +33,7 @@ class Status(NamedTuple):
 def current_status(tx: Tx, settings: Settings) -> Status:
     capped = signup_cap.room(tx, settings.signup_mails_per_hour).in_reserve
     rules = Rules.of(transport_for(settings))._replace(signups_capped=capped)
-    outstanding = dispatch.outstanding(tx, rules)
+    outstanding = backlog.outstanding(tx, rules)
     last_run_at = max((lease.seen_at for lease in leases.latest(tx, 5)), default=None)
     stopped = last_run_at is None or last_run_at < tx.now - GRACE
     known = faults.current(tx)

@@ -19,7 +19,7 @@ def begin(
 ) -> int:
     """Commit this before anything goes to the transport."""
     queue.schedule(tx, intent_id, None)
-    return tx.execute(
+    return tx.insert(
         """INSERT INTO attempts (intent_id, mail, lease_id, replay, fingerprint, started_at, language)
            VALUES (:intent, :mail, :lease, :replay, :fingerprint, :at, :language)""",
         intent=intent_id,
@@ -29,7 +29,7 @@ def begin(
         fingerprint=fingerprint,
         at=at,
         language=language,
-    ).lastrowid
+    )
 
 
 def _end(tx: Tx, attempt_id: int, outcome: Outcome, **details: str | int | None) -> bool:
@@ -46,7 +46,7 @@ def accept(tx: Tx, attempt_id: int, intent_id: int, code: int | None, correlatio
         queue.wake(tx, intent_id)
 
 
-def mark_not_sent(tx: Tx, attempt_id: int, intent_id: int, reason: str | None, code: int | None) -> None:
+def mark_not_sent(tx: Tx, attempt_id: int, intent_id: int, reason: Reason | None, code: int | None) -> None:
     if _end(tx, attempt_id, "not_sent", reason=reason, code=code):
         signup_cap.give_back(tx, attempt_id)
     else:
@@ -54,7 +54,7 @@ def mark_not_sent(tx: Tx, attempt_id: int, intent_id: int, reason: str | None, c
     queue.wake(tx, intent_id)
 
 
-def mark_unknown(tx: Tx, attempt_id: int, intent_id: int, reason: str | None, code: int | None = None) -> None:
+def mark_unknown(tx: Tx, attempt_id: int, intent_id: int, reason: Reason | None, code: int | None = None) -> None:
     _end(tx, attempt_id, "unknown", reason=reason, code=code)
     resolutions.settle_by_link(tx, intent_id)
     queue.wake(tx, intent_id)

@@ -10,7 +10,7 @@ def repair(tx: Tx) -> None:
     asked_ahead = "state = 'active' AND max(asked_at, coalesce(opened_at, 0)) > :future"
     tx.run(f"UPDATE intents SET due_at = :now WHERE {asked_ahead}", future=tx.now + SLACK)
     _pull_back(tx, "intents", "asked_at resend_at opened_at", asked_ahead)
-    _pull_back(tx, "intents", "asked_at opened_at closed_at", "closed_at > :future")
+    _pull_back(tx, "intents", "asked_at opened_at", "closed_at > :future")  # not closed_at, which dates its deletion
     if _pull_back(tx, "leases", "started_at seen_at expires_at", "seen_at > :future"):
         for lease_id in leases.expired(tx):
             leases.recover(tx, lease_id)

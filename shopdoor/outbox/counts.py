@@ -28,7 +28,8 @@ def leases_recovered(tx: Tx, since: int) -> int:
 
 
 def expired_unsent(tx: Tx, since: int) -> int:
-    return int(tx.value("SELECT count(*) FROM intents WHERE state = 'unsent' AND closed_at > :t", t=since))
+    count = "SELECT count(*) FROM intents WHERE state = 'unsent' AND closed_at > :since AND closed_at <= :now"
+    return int(tx.value(count, since=since))
 
 
 def mailed_links(tx: Tx, start: int, end: int) -> list[tuple[str, bool]]:

@@ -1,17 +1,15 @@
 """What the transport later said of an accepted mail. It never alters an outcome or causes another submission."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from shopdoor.database import Tx
-from shopdoor.outbox.rows import SELECT_ATTEMPTS, Attempt
+from shopdoor.outbox.rows import SELECT_ATTEMPTS, Attempt, BounceCategory, DeliveryStatus
 
 
 class Delivery(Struct, frozen=True):
     attempt_id: int
-    status: Literal["passed_on", "deferred", "bounced"]
-    category: Literal["address", "mailbox_full", "blocked", "unreachable", "other"] | None  # None if passed on
+    status: DeliveryStatus
+    category: BounceCategory | None  # None if passed on
     code: str | None  # such as 5.1.1, or the provider's number
     at: int
 
@@ -32,7 +30,7 @@ def awaited(tx: Tx, since: int, limit: int) -> list[Attempt]:
     return accepted + [attempt for attempt in unknown if attempt.correlation]
 
 
-def record(tx: Tx, attempt_id: int, status: str, category: str | None, code: str | None) -> None:
+def record(tx: Tx, attempt_id: int, status: DeliveryStatus, category: BounceCategory | None, code: str | None) -> None:
     """A repeated report keeps its first time."""
     tx.run(
         """INSERT INTO deliveries SELECT id, :status, :category, :code, :now FROM attempts WHERE id = :id

@@ -39,6 +39,17 @@ def by_token(tx: Tx, keys: Keys, token: str) -> Intent | None:
     return tx.row(Intent, "SELECT * FROM intents WHERE token_hash = :hash AND mailed", hash=keys.link(token))
 
 
+def by_attempt(tx: Tx, attempt_id: int) -> Intent | None:
+    select = "SELECT * FROM intents WHERE id = (SELECT intent_id FROM attempts WHERE id = :id)"
+    return tx.row(Intent, select, id=attempt_id)
+
+
+def address_changes_since(tx: Tx, intent: Intent) -> int:
+    """Each change makes one notice, and ids keep their order when the clock steps back. A notice counts itself."""
+    count = "SELECT count(*) FROM intents WHERE account_id = :account AND purpose = :notice AND id >= :id"
+    return int(tx.value(count, account=intent.account_id, notice=Purpose.ADDRESS_NOTICE, id=intent.id))
+
+
 def of_account(tx: Tx, account_id: int, limit: int = -1, *, mailed_only: bool = True) -> list[Intent]:
     """The latest request first."""
     select = (
@@ -71,10 +82,10 @@ def _upsert(
     keys, token = home.keys, new_token() if purpose.has_link else ""
     token_hash = keys.link(token) if token else None
     intent_id: int = tx.value(
-        """INSERT INTO intents (account_id, purpose, generation, token_hash, mailed, priority, language,
-                                due_at, created_at, asked_at, expires_at)
-           SELECT :account, :purpose, coalesce(max(generation), 0) + 1, :hash, :mailed, :priority, :language,
-                  :now, :now, :now, :now + :lifetime
+        """INSERT INTO intents (account_id, purpose, generation, token_hash, mailed, priority, earlier_posts,
+                                language, due_at, created_at, asked_at, expires_at)
+           SELECT :account, :purpose, coalesce(max(generation), 0) + 1, :hash, :mailed, :priority, :posts,
+                  :language, :now, :now, :now, :now + :lifetime
            FROM intents WHERE account_id = :account AND purpose = :purpose
            ON CONFLICT (account_id, purpose) WHERE state = 'active' AND token_hash NOT NULL DO UPDATE SET
                asked_at = iif(asked_at > :future, :now, max(asked_at, :now)),
@@ -82,6 +93,7 @@ def _upsert(
                due_at = iif(mailed >= :mailed AND due_at < :now AND priority < :signup, due_at, :now),
                mailed = max(mailed, :mailed),
                priority = min(priority, :priority),
+               earlier_posts = :posts,
                language = coalesce(:language, language),
                token_hash = token_hash  -- rewrites its index, so that a repeat takes as long as a first request
            RETURNING id""",
@@ -90,6 +102,7 @@ def _upsert(
         hash=token_hash,
         mailed=mailed,
         priority=purpose.priority + (request.earlier_posts if purpose.priority == SIGNUP else 0),
+        posts=request.earlier_posts,
         language=request.language,
         resend=request.resend,
         future=tx.now + SLACK,
@@ -145,7 +158,8 @@ def note_opened(tx: Tx, intent_id: int) -> None:
 
 
 def _close(tx: Tx, intent_id: int, state: str, expected: str = "state = 'active'") -> bool:
-    update = f"UPDATE intents SET state = :state, closed_at = :now, due_at = NULL WHERE id = :id AND ({expected})"
+    update = f"""UPDATE intents SET state = :state, closed_at = max(:now, created_at), due_at = NULL
+                 WHERE id = :id AND ({expected})"""
     closed = tx.run(update, id=intent_id, state=state)
     resolutions.settle_by_link(tx, intent_id)
     return bool(closed)

@@ -6,6 +6,7 @@ from shopdoor import audit
 from shopdoor.clock import SLACK
 from shopdoor.database import Tx
 from shopdoor.outbox import attempts
+from shopdoor.reasons import Reason
 
 MOST_LIVE = 3
 
@@ -20,12 +21,12 @@ def take(tx: Tx, duration: int, outstanding: int) -> int | None:
     """None if enough runs are alive already."""
     if tx.value("SELECT count(*) FROM leases WHERE state = 'held' AND expires_at > :now") >= MOST_LIVE:
         return None
-    return tx.execute(
+    return tx.insert(
         """INSERT INTO leases (started_at, seen_at, expires_at, outstanding)
            VALUES (:now, :now, :now + :duration, :outstanding)""",
         duration=duration,
         outstanding=outstanding,
-    ).lastrowid
+    )
 
 
 def renew(tx: Tx, lease_id: int, duration: int) -> bool:
@@ -58,7 +59,7 @@ def recover(tx: Tx, lease_id: int) -> None:
     if tx.run("UPDATE leases SET state = 'recovered' WHERE id = :id AND state = 'held'", id=lease_id):
         in_flight = "SELECT id, intent_id FROM attempts WHERE outcome = 'submitting' AND lease_id = :id"
         for attempt_id, intent_id in list(tx.tuples(in_flight, id=lease_id)):
-            attempts.mark_unknown(tx, attempt_id, intent_id, "crash")
+            attempts.mark_unknown(tx, attempt_id, intent_id, Reason.CRASH)
         audit.record(tx, audit.Event.lease_recovered)
 
 

@@ -39,5 +39,10 @@ class Purpose(StrEnum):
         self.label, self.priority, self.caps = label, priority, caps
         self.has_link, self._lifetime_setting = lifetime is not None, lifetime
 
+    @property
+    def to_new_address(self) -> bool:
+        """Any other mail goes to the address that the account had when it was asked for."""
+        return self in (Purpose.ADDRESS_CHANGE, Purpose.RECOVERY)
+
     def lifetime(self, settings: Settings) -> int:
         return int(getattr(settings, self._lifetime_setting)) * SECOND if self._lifetime_setting else DAY

@@ -1,4 +1,8 @@
-"""The queue is the intents that are mailed and have a `due_at`: the time at which the sender next looks at them."""
+"""The queue is the intents that are mailed and have a `due_at`: the time at which the sender next looks at them.
+
+They go by priority, which starts as the purpose's. A signup that waits for room under the shop's cap has SIGNUP plus
+its client's earlier posts, so that a busy client's signups go last.
+"""
 
 from shopdoor.clock import MINUTE
 from shopdoor.database import Tx
@@ -14,9 +18,9 @@ _MAY_USE_RESERVE = f"mailed = 1 AND priority IN {(SIGNUP, SIGNUP + 1, SIGNUP + 2
 
 
 def schedule(tx: Tx, intent_id: int, due_at: int | None, *, behind_signup_cap: bool = False) -> None:
-    """A signup leaves the capped priority here unless told to stay, because a retry is not a new mail."""
+    """A signup moves out from behind the shop's cap unless told to stay: a retry is no new mail, and needs no room."""
     tx.run(
-        f"""UPDATE intents SET due_at = :due, priority = iif(:capped, max(priority, {SIGNUP}), min(priority, {NORMAL}))
+        f"""UPDATE intents SET due_at = :due, priority = iif(:capped, {SIGNUP} + earlier_posts, min(priority, {NORMAL}))
             WHERE id = :id AND state = 'active'""",
         id=intent_id,
         due=due_at,

@@ -14,11 +14,13 @@ class Resolution(Struct, frozen=True):
     kind: str
     at: int
     admin_id: int | None
+    admin: str | None  # their address
     correlation: str | None
 
 
 def of_intent(tx: Tx, intent_id: int) -> list[Resolution]:
-    select = "SELECT * FROM resolutions WHERE attempt_id IN (SELECT id FROM attempts WHERE intent_id = :id) ORDER BY at"
+    select = """SELECT *, (SELECT email FROM admins WHERE id = admin_id) AS admin FROM resolutions
+                WHERE attempt_id IN (SELECT id FROM attempts WHERE intent_id = :id) ORDER BY at"""
     return tx.rows(Resolution, select, id=intent_id)
 
 

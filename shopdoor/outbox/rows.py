@@ -10,6 +10,8 @@ from shopdoor.outbox.purposes import Purpose
 from shopdoor.reasons import Reason
 
 Outcome = Literal["submitting", "accepted", "not_sent", "unknown"]
+DeliveryStatus = Literal["passed_on", "deferred", "bounced"]
+BounceCategory = Literal["address", "mailbox_full", "blocked", "unreachable", "other"]
 # A link that may be in somebody's inbox works until the time that its mail stated, even if it has been replaced.
 LINK_STATES = ("active", "superseded", "unreadable")
 
@@ -37,9 +39,8 @@ class Intent(Struct, frozen=True):
 
     def mail_key(self, mail: int) -> str:
         """The idempotency key and Message-ID of a mail. It is derived, so all the mail's attempts have the same."""
-        return hashlib.sha256(f"{self.id} {self.created_at} {mail} ".encode() + (self.token_hash or b"")).hexdigest()[
-            :32
-        ]
+        identity = f"{self.id} {self.created_at} {mail} ".encode() + (self.token_hash or b"")
+        return hashlib.sha256(identity).hexdigest()[:32]
 
 
 class Attempt(Struct, frozen=True):
@@ -66,6 +67,15 @@ class Attempt(Struct, frozen=True):
     @property
     def is_unsettled(self) -> bool:
         return self.outcome == "unknown" and not self.resolution_kinds
+
+    @property
+    def was_taken(self) -> bool:
+        """By the mail server, on its own word."""
+        return self.outcome == "accepted" or bool({"found", "replayed"} & set(self.resolutions))
+
+    @property
+    def got_through(self) -> bool:
+        return self.was_taken or bool({"link_opened", "link_used"} & set(self.resolutions))
 
 
 SELECT_ATTEMPTS = """

@@ -95,6 +95,11 @@ class Pool:
         """No answer is expected soon."""
         return len(self._stalled()) == self.in_flight
 
+    @property
+    def has_working(self) -> bool:
+        """Some connection is idle, opening or about to answer."""
+        return len(self) > len(self._stalled())
+
     def _stalled(self) -> list[int]:
         return [since for since in self._busy_since.values() if since < monotonic() - STALLED_AFTER]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from shopdoor.outbox.rows import BounceCategory, DeliveryStatus
 from shopdoor.reasons import Reason
 from shopdoor.settings import Settings
 
@@ -70,8 +71,8 @@ class Answer(NamedTuple):
 
 class DeliveryReport(NamedTuple):
     attempt_id: int
-    status: Literal["passed_on", "deferred", "bounced"]
-    category: Literal["address", "mailbox_full", "blocked", "unreachable", "other"] | None = None
+    status: DeliveryStatus
+    category: BounceCategory | None = None
     code: str | None = None
 
 

@@ -33,6 +33,10 @@ class Claims(NamedTuple):
     unclaimed: int = 0  # ready, but there was no connection for them
     look_again: bool = False  # something left the head of the queue unsent, so there may be more behind it
 
+    @property
+    def found_work(self) -> bool:
+        return bool(self.claimed or self.unclaimed or self.look_again)
+
 
 class _TemplateFailed(Exception):
     pass
@@ -44,10 +48,10 @@ class Dispatcher:
         self._home, self._transport, self._lease, self._looked_up = home, transport, lease, looked_up
         self._composer = Composer(home)
         self._template_failed = False
-        self._retry_through = 0
+        self._released_up_to = 0
 
     def _rules(self, signups_capped: bool = False) -> Rules:
-        return Rules.of(self._transport)._replace(retry_through=self._retry_through, signups_capped=signups_capped)
+        return Rules.of(self._transport)._replace(released_up_to=self._released_up_to, signups_capped=signups_capped)
 
     def _signup_room(self, tx: Tx) -> signup_cap.Room:
         return signup_cap.room(tx, self._home.settings.signup_mails_per_hour)
@@ -56,9 +60,9 @@ class Dispatcher:
         """Waits are judged by this run's settings, so look again at all that an earlier run put off."""
         with self._home.db.read() as tx:
             postponed = [load_history(tx, each) for each in queue.postponed(tx)]
-        # One mail finds out whether the shop is still refused.
+        # Of the mails that were refused in doubt, the oldest goes at once, to find out if the shop is still refused.
         last_tries = [each.attempts[-1] for each in postponed if each.attempts]
-        self._retry_through = min((each.id for each in last_tries if each.reason is Reason.POLICY), default=0)
+        self._released_up_to = min((each.id for each in last_tries if each.reason is Reason.POLICY), default=0)
         times = {each.intent: next_step(each, self._rules(), tx.now).at for each in postponed}
         sooner = [each for each, at in times.items() if at is not None and (each.due_at is None or at < each.due_at)]
         for start in range(0, len(sooner), 200):
@@ -80,6 +84,7 @@ class Dispatcher:
         for position, intent in enumerate(due):
             history = load_history(tx, intent)
             try:
+                # Only the queue gives out the reserve, so a repeated signup must go back to its place there.
                 capped = signup_room <= 0 or (room.in_reserve and intent.priority < SIGNUP)
                 ready = self._prepare(tx, history, self._rules(signups_capped=capped))
             except _TemplateFailed as error:
@@ -191,7 +196,7 @@ class Dispatcher:
             resolutions.mark_replayed(tx, intent.id, claim.step.mail)
         if claim.step.action is Action.REPLAY or not intent.purpose.has_link:
             queue.wake(tx, intent.id)  # a request may be pending, or a notice finished
-        self._retry_through = max(self._retry_through, claim.attempt_id)
+        self._released_up_to = max(self._released_up_to, claim.attempt_id)
         if faults.clear(tx, "submit"):
             queue.wake_postponed(tx)
 
@@ -213,10 +218,3 @@ def _language(history: History, step: Step) -> str | None:
 def _start_time(tx: Tx, intent: Intent) -> int:
     """Never before the request that it serves or an earlier opening, even if the clock has stepped back."""
     return max(tx.now, intent.asked_at, intent.opened_at or 0)
-
-
-def outstanding(tx: Tx, rules: Rules) -> int:
-    """Active intents whose mail is due, backing off, in flight or unsettled."""
-    # A double click is in the queue until the sender has looked at it, but nothing is owed for it.
-    steps = [next_step(load_history(tx, each), rules, tx.now) for each in queue.due(tx, 50, signup_cap.Room())]
-    return queue.size(tx) - sum(step.action is Action.NOTHING for step in steps)

@@ -15,7 +15,9 @@ class Feedback:
     def __init__(self, throttle: Throttle) -> None:
         self._throttle = throttle
         self._refusals = 0
-        self._put_off: dict[int, Claim] = {}  # by intent, with no word of why
+        self._put_off: dict[
+            int, Claim
+        ] = {}  # by intent: told "later" with no cause, which may turn out to be a throttle
 
     def note(self, claim: Claim, result: Result) -> list[Claim]:
         """Adjust the throttle. Return the claims, this one or earlier, that turn out to have met a rate limit."""

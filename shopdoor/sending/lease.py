@@ -2,7 +2,7 @@
 
 from shopdoor.clock import SECOND, is_future, monotonic
 from shopdoor.home import Home
-from shopdoor.outbox import clock_repair, leases
+from shopdoor.outbox import leases
 
 
 class Lease:
@@ -12,7 +12,6 @@ class Lease:
 
     def take(self, outstanding: int) -> bool:
         with self._db.write() as tx:
-            clock_repair.repair(tx)
             self.id = leases.take(tx, self.duration, outstanding) or 0
         self.expires_at, self._renewed_at = tx.now + self.duration, monotonic()
         return bool(self.id)

@@ -1,12 +1,12 @@
 """What a run does besides sending: recovering dead runs, closing what has expired, deleting what is no longer kept."""
 
-from shopdoor import audit, heartbeats, markers
+from shopdoor import audit, heartbeats, markers, rebuilding
 from shopdoor.accounts import changes, customers, limits, requests, signins
-from shopdoor.clock import DAY, HOUR, MINUTE
+from shopdoor.clock import DAY, HOUR, is_future
 from shopdoor.database import DatabaseProblem, Tx
 from shopdoor.home import Home
 from shopdoor.logs import log
-from shopdoor.outbox import intents, leases, signup_cap
+from shopdoor.outbox import clock_repair, intents, leases, signup_cap
 from shopdoor.outbox.intents import Request
 from shopdoor.settings import Settings
 
@@ -37,7 +37,7 @@ def _expire(tx: Tx) -> int:
 
 
 def _purge(tx: Tx, settings: Settings) -> int:
-    now = markers.trusted_time(tx)  # what is deleted cannot be brought back when a wrong clock is put right
+    now = min(_trusted_time(tx), tx.now)  # what is deleted cannot be brought back when a wrong clock is put right
     signup_cap.purge(tx)
     return max(
         customers.forget_unconfirmed(tx, now - UNCONFIRMED_KEPT, BATCH),
@@ -48,6 +48,24 @@ def _purge(tx: Tx, settings: Settings) -> int:
         signins.purge(tx, now, BATCH),
         limits.purge(tx, BATCH),
     )
+
+
+def _trusted_time(tx: Tx) -> int:
+    """A time that the clock has shown and then kept to for an hour. A shorter jump, either way, never moves it."""
+    seen = markers.read(tx, "clock_seen")
+    if seen is None or is_future(seen, tx.now):
+        markers.write(tx, "clock_seen", tx.now)
+    elif seen <= tx.now - HOUR:
+        markers.write(tx, "clock_trusted", seen)
+        markers.write(tx, "clock_seen", tx.now)
+    return markers.read(tx, "clock_trusted") or 0
+
+
+def recover_from_wrong_clock(tx: Tx) -> None:
+    """Undo what a clock that ran ahead has left. But if it is the present time that is doubtful, touch nothing."""
+    if not is_future(_trusted_time(tx), tx.now):
+        clock_repair.repair(tx)
+        signins.end_future(tx)
 
 
 def rehearse_forms(home: Home) -> None:
@@ -65,17 +83,7 @@ def rehearse_forms(home: Home) -> None:
 def scrub(home: Home) -> None:
     """Take what has been deleted out of the files too. Call this with no mail in flight."""
     with home.db.read() as tx:
-        due = _is_rebuild_due(tx)
+        due = rebuilding.is_due(tx)
     if due:
-        markers.rebuild(home.db)
+        rebuilding.rebuild(home.db)
     home.db.empty_wal(timeout=0.2)
-
-
-def _is_rebuild_due(tx: Tx) -> bool:
-    """Forms wait for a rebuild. So it takes a quiet moment, at most twice a day, unless a day would pass without."""
-    owed_since = markers.read(tx, "rebuild_owed")
-    if owed_since is None:
-        return False
-    quiet = all(latest.at < tx.now - 5 * MINUTE for latest in audit.select(tx, "true", 1))
-    rested = abs(tx.now - (markers.read(tx, "rebuilt") or 0)) >= 12 * HOUR
-    return (quiet and rested) or abs(tx.now - owed_since) >= 23 * HOUR

@@ -11,7 +11,8 @@ from shopdoor.outbox.rows import Attempt
 from shopdoor.reasons import ENDS_THE_MAIL, STOPS_ALL_MAIL, Reason
 from shopdoor.sending.contract import Transport
 
-TAKEN = {"found", "link_opened", "link_used", "replayed"}  # resolutions that show the mail got through
+FREE_RATE_REFUSALS = 5
+_SERVERS_FAILURES = {*STOPS_ALL_MAIL, Reason.RATE, Reason.RECONNECT}
 
 
 class Action(Enum):
@@ -41,7 +42,7 @@ class Rules(NamedTuple):
     resubmit: bool
     replay_window: int
     signups_capped: bool = False
-    retry_through: int = 0  # an attempt's id: doubtful refusals up to it need not wait out their back-off
+    released_up_to: int = 0  # an attempt's id: doubtful refusals up to it need not wait out their back-off
 
     @classmethod
     def of(cls, transport: Transport) -> Self:
@@ -130,8 +131,8 @@ def _retry_at(history: History, tries: list[Attempt], rules: Rules, now: int) ->
         return None
     if unknowns := [attempt for attempt in tries if attempt.outcome == "unknown"]:
         unknown = unknowns[-1]
-        verdicts = set(unknown.resolutions)
-        if verdicts & TAKEN or verdicts == {"dismissed"} or (history.intent.opened_at or 0) > unknown.started_at:
+        opened_since = (history.intent.opened_at or 0) > unknown.started_at
+        if unknown.got_through or opened_since or unknown.resolutions == ["dismissed"]:
             return None
         if unknown.resubmitted_by_admin and all(attempt.replay for attempt in tries if attempt.id > unknown.id):
             return now
@@ -139,17 +140,17 @@ def _retry_at(history: History, tries: list[Attempt], rules: Rules, now: int) ->
 
 
 def _after_failure(tries: list[Attempt], rules: Rules, now: int) -> int:
-    def held_all_mail(attempt: Attempt) -> bool:
-        return attempt.reason in STOPS_ALL_MAIL or attempt.reason in (Reason.RATE, Reason.RECONNECT)
-
+    """A mail backs off for its own failures. For the server's, the whole run slows down instead."""
     last = tries[-1]
-    if held_all_mail(last):
-        return now  # the whole run slows down instead
-    if last.reason is Reason.POLICY and last.id <= rules.retry_through:
+    streak = list(takewhile(lambda attempt: "resubmitted" not in attempt.resolutions, reversed(tries)))
+    own = sum(attempt.reason not in _SERVERS_FAILURES for attempt in streak)
+    # A "slow down" that keeps meeting one mail may be about that mail, so the others get their turn.
+    excess = max(sum(attempt.reason is Reason.RATE for attempt in streak) - FREE_RATE_REFUSALS, 0)
+    if last.reason is Reason.RATE and excess:
+        return last.ended_at + doubling(excess, 15 * SECOND, 15 * MINUTE)
+    if last.reason in _SERVERS_FAILURES or (last.reason is Reason.POLICY and last.id <= rules.released_up_to):
         return now
-    streak = takewhile(lambda attempt: "resubmitted" not in attempt.resolutions, reversed(tries))
-    failures = sum(not held_all_mail(attempt) for attempt in streak)
-    return last.ended_at + doubling(failures, 15 * SECOND, 15 * MINUTE)
+    return last.ended_at + doubling(own, 15 * SECOND, 15 * MINUTE)
 
 
 def _under_caps(history: History, action: Action, at: int, mail: int) -> Step:

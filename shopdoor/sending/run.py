@@ -12,9 +12,10 @@ from shopdoor.logs import log
 from shopdoor.outbox import attempts, faults
 from shopdoor.reasons import Reason
 from shopdoor.sending import blame, bounces, maintenance
+from shopdoor.sending.backlog import outstanding
 from shopdoor.sending.connections import Connected, ConnectFailed, Connection, Event, Pool, Submitted
 from shopdoor.sending.contract import Result
-from shopdoor.sending.dispatch import Claim, Claims, Dispatcher, outstanding
+from shopdoor.sending.dispatch import Claim, Claims, Dispatcher
 from shopdoor.sending.feedback import REFUSALS, Feedback
 from shopdoor.sending.lease import Lease
 from shopdoor.sending.lookups import LookedUp, Lookups
@@ -38,7 +39,7 @@ class Run:
         self._feedback = Feedback(self._throttle)
         self._unsaved: list[Callable[[Tx], object]] = []  # changes that the next commit will carry
         self._work_left = self._sweeping = self._refusals_to_review = True
-        self._look_again = self._relieved = self.stopped = False
+        self._look_again = self._handed_over = self.stopped = False
         self._sweep_at = self._tidy_at = self._leave_at = 0
         self._database_failed: tuple[int, DatabaseProblem] | None = None
 
@@ -57,6 +58,8 @@ class Run:
 
     def _start(self) -> bool:
         """Take the lease, and pick up where earlier runs left off."""
+        with self._home.db.write() as tx:
+            maintenance.recover_from_wrong_clock(tx)
         with self._home.db.read() as tx:
             backlog = outstanding(tx, Rules.of(self._transport))
         if not self._lease.take(backlog):
@@ -101,7 +104,7 @@ class Run:
             return now > self._database_failed[0] + self._lease.duration or (self.stopped and not self._unsaved)
         if self._unsaved:
             return False
-        if self.stopped or self._relieved or not self._holds_lease():
+        if self.stopped or self._handed_over or not self._holds_lease():
             return True
         if now < self._leave_at:
             return False
@@ -145,7 +148,7 @@ class Run:
             log.warning("%s attempt=%d reason=%s code=%s", result.outcome, claim.attempt_id, result.reason, result.code)
 
     def _note_no_connection(self, reason: Reason) -> None:
-        if self._pool:
+        if self._pool.has_working:  # the server takes only so many
             self._throttle.limit_to(len(self._pool))
             return
         self._throttle.failed(monotonic(), 2 * SECOND)
@@ -175,7 +178,7 @@ class Run:
             self._sweep_at = monotonic() + (10 if self._sweeping else SECOND)
             self._lookups.has_questions = True
             # Under cron the next run takes over. Two would only share the server's limits.
-            self._relieved = bool(self._stay) and monotonic() >= self._leave_at and self._lease.has_successor()
+            self._handed_over = bool(self._stay) and monotonic() >= self._leave_at and self._lease.has_successor()
         if monotonic() >= self._tidy_at and not self._pool:  # a run that stays for long does not wait for its end
             self._tidy_at = monotonic() + MINUTE
             self._lease.renew()
@@ -185,12 +188,7 @@ class Run:
         now, pool = monotonic(), self._pool
         if pool.prune():
             self._note_no_connection(Reason.DROPPED)
-        slots = spare = 0  # idle connections that may take a mail, and further ones that may be opened
-        if not (self.stopped or self._relieved or self._throttle.wait(now)):
-            room = pool.room(self._throttle.most_connections())
-            slots = self._throttle.slots(now, min(room, len(pool.idle)))
-            if slots == len(pool.idle):
-                spare = max(self._throttle.slots(now, room) - slots - pool.connecting, 0)
+        slots, spare = self._capacity(now)
         claims = Claims([])
         if self._unsaved or ((slots or spare) and self._dispatcher.anything_due()):
             claims = self._save_and_claim(slots, spare and spare + pool.connecting)
@@ -200,12 +198,21 @@ class Run:
         pool.open(claims.unclaimed - pool.connecting)
         self._look_again = claims.look_again
         if slots or spare:
-            self._work_left = any(claims)
+            self._work_left = claims.found_work
         elif not pool.in_flight:
             self._work_left = self._dispatcher.anything_due()
         if self._lookups.has_questions and not self._lookups.busy:
             with self._home.db.read() as tx:
                 self._lookups.start(tx, repeat=now < self._leave_at)
+
+    def _capacity(self, now: int) -> tuple[int, int]:
+        """How many idle connections may take a mail now, and how many more connections may be opened."""
+        pool, throttle = self._pool, self._throttle
+        if self.stopped or self._handed_over or throttle.wait(now):
+            return 0, 0
+        room = pool.room(throttle.most_connections())
+        slots = throttle.slots(now, min(room, len(pool.idle)))
+        return slots, max(throttle.slots(now, room) - slots - pool.connecting, 0) if slots == len(pool.idle) else 0
 
     def _save_and_claim(self, slots: int, look_ahead: int) -> Claims:
         with self._home.db.write() as tx:

@@ -7,13 +7,17 @@ from contextlib import ExitStack, contextmanager
 from flask import Flask, g, request
 from werkzeug.exceptions import ServiceUnavailable
 
+from shopdoor import heartbeats
+from shopdoor.clock import SECOND
+from shopdoor.logs import log
+from shopdoor.web.context import home
+
 # For each worker. One password at a time also bounds the memory that hashing takes.
-PASSWORD_PLACES, WRITE_PLACES = 16, 48
-THREADS = PASSWORD_PLACES + WRITE_PLACES + 16
+PASSWORD_PLACES, WRITE_PLACES, ADMIN_PLACES = 16, 48, 8
+THREADS = PASSWORD_PLACES + WRITE_PLACES + ADMIN_PLACES + 8
 _LONGEST_WAIT = 20
-STEP_ASIDE = (
-    "shopdoor.step_aside"  # in the WSGI environment, a function that tells cli/worker.py a request will be slow
-)
+# In the WSGI environment, a function that tells cli/worker.py that this request will be slow.
+STEP_ASIDE = "shopdoor.step_aside"
 
 
 class Queue:
@@ -29,6 +33,7 @@ class Queue:
 @contextmanager
 def _held(semaphore: threading.Semaphore, timeout: float) -> Iterator[None]:
     if not semaphore.acquire(timeout=timeout):
+        _note_overload()
         raise ServiceUnavailable(retry_after=5)
     try:
         yield
@@ -36,15 +41,29 @@ def _held(semaphore: threading.Semaphore, timeout: float) -> Iterator[None]:
         semaphore.release()
 
 
+def _note_overload() -> None:
+    path, now = home().path, home().db.clock()
+    if (heartbeats.last(path, "overloaded", now) or 0) < now - 10 * SECOND:  # a flood must not fill the log
+        heartbeats.note(path, "overloaded", now)
+        log.warning("overloaded page=%s", request.endpoint)
+
+
 def install(app: Flask) -> None:
-    passwords, writes = Queue(PASSWORD_PLACES), Queue(WRITE_PLACES)
+    passwords, writes, admin = Queue(PASSWORD_PLACES), Queue(WRITE_PLACES), Queue(ADMIN_PLACES)
+
+    def queue_for_request() -> Queue | None:
+        if request.blueprint == "shop":
+            return None
+        if request.method == "POST" and any("password" in field for field in request.form):
+            return passwords
+        if request.path.startswith("/admin"):
+            return admin
+        # Opening a link is recorded, so that writes too.
+        return writes if request.method == "POST" or request.path.startswith("/link") else None
 
     @app.before_request
     def wait_for_turn() -> None:
-        # Opening a link and looking at a customer are recorded, so they write too.
-        may_write = request.method == "POST" or request.path.startswith(("/link", "/admin"))
-        if may_write and request.blueprint != "shop":
-            queue = passwords if any("password" in field for field in request.form) else writes
+        if queue := queue_for_request():
             if queue is passwords and STEP_ASIDE in request.environ:
                 request.environ[STEP_ASIDE]()
             g.turn = ExitStack()

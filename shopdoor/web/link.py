@@ -16,7 +16,7 @@ from shopdoor.web import context, language
 from shopdoor.web.context import home
 from shopdoor.web.forms import Form, NewPasswordForm, PasswordForm
 from shopdoor.web.shop import signed_in_account
-from shopdoor.web.signin import end_signin, sign_in, sign_in_again, start_signin
+from shopdoor.web.signin import end_signin, repeats_password, sign_in, sign_in_again, start_signin
 
 
 def page() -> ResponseReturnValue:
@@ -91,12 +91,16 @@ def cancelled() -> Response:
 def _second_tap(intent: Intent) -> Response | None:
     """A used link grants nothing: the browser must have the account's sign-in or password."""
     if "cancel" in request.form:
-        return cancelled() if intent.state == "revoked" else None
+        with home().db.read() as tx:
+            is_pending = requests.pending_address(tx, home(), intent.account_id or 0)
+        return cancelled() if intent.state == "revoked" and not is_pending else None
     account = links.just_used_by(home(), intent)
     if account is None:
         return None
     if intent.purpose is Purpose.ADDRESS_CHANGE and _is_signed_in(account):
         return _done(intent.purpose, None)
+    if intent.purpose is Purpose.RESET:  # which signs nobody in
+        return _done(intent.purpose, None) if repeats_password(account) else None
     signin = sign_in_again(account)
     return _done(intent.purpose, signin) if signin else None
 

@@ -26,6 +26,15 @@ def sign_in_again(account: Account) -> str | None:
     return None
 
 
+def repeats_password(account: Account) -> bool:
+    """Like sign_in_again, but it makes no sign-in."""
+    form = PasswordForm()
+    with suppress(limits.TooMany):
+        guess = form.validate_on_submit() and context.guess(account.email, form.password.text)
+        return bool(guess and signins.check_password(home(), "customer", "customer login", guess))
+    return False
+
+
 def end_signin() -> None:
     if earlier := cookies.CUSTOMER.read():
         signins.sign_out(home(), earlier)

@@ -11,7 +11,7 @@ from shopdoor.accounts import second_factor
 from shopdoor.monitoring import alerts, cards, directory, reports
 from shopdoor.monitoring.outlook import Outlook
 from shopdoor.monitoring.status import current_status
-from shopdoor.outbox import counts, decisions, records
+from shopdoor.outbox import counts, decisions, intents
 from shopdoor.outbox.history import load_history
 from shopdoor.web.admin.blueprint import ID, number, pages
 from shopdoor.web.context import home
@@ -46,7 +46,7 @@ def unknown() -> str:
 def decide(attempt_id: int, decision: str) -> Response:
     with home().db.write() as tx:
         decided = decisions.decide(tx, attempt_id, g.admin.id, send_again=decision == "resubmit")
-        intent = records.intent_of(tx, attempt_id) or abort(404)
+        intent = intents.by_attempt(tx, attempt_id) or abort(404)
         then = Outlook(tx, home().settings).of(load_history(tx, intent))
     done = "Dismissed." if decision == "dismiss" else "You chose to send it again."
     flash(f"{done if decided else 'Nothing was left to decide.'} {then}")

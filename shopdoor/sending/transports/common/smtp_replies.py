@@ -49,7 +49,8 @@ def refusal(phase: str, reply: Reply, sender: str | None = None, *, used: bool =
             return Result("not_sent", Reason.LOGIN if reply.code == 530 else Reason.SENDER, reply.code)
         proven = _is_about_mailbox(phase, status, words) and not names_shop
         return Result("not_sent", Reason.RECIPIENT if proven else Reason.POLICY, reply.code)
-    if reply.code != 421 and (re.search(r"gr[ae]y.?list", words) or (phase == "RCPT" and status[:2] in ("1.", "2."))):
+    names_mailbox = phase == "RCPT" and (status[:2] in ("1.", "2.") or "mailbox" in words)
+    if reply.code != 421 and (names_mailbox or re.search(r"gr[ae]y.?list", words)):
         return Result("not_sent", Reason.BUSY, reply.code, about_recipient=True)
     if re.search(r"relay\w* (access )?denied|\bauth|daily", words):
         return Result("not_sent", Reason.POLICY, reply.code)
