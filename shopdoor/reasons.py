@@ -12,6 +12,7 @@ _CREDENTIALS = "Check SMTP_USER and SMTP_PASSWORD, or API_KEY."
 _MECHANISM = "Check SMTP_SECURITY, since many offer it only once encrypted, and that your provider allows it."
 _VERIFY = "Check that your provider has verified MAIL_FROM, and that SMTP_USER may send through it."
 _ACCOUNT = "Ask your provider whether the account is suspended or over its quota, and whether MAIL_FROM is verified."
+_ADDRESS = "Check the spelling of the address, and that your provider has not blocked it after a bounce."
 _RATE = "If it lasts, ask your provider whether it has trouble, or for a higher rate."
 _LOG = "Check POSTFIX_LOG, and that Shopdoor's user may read it and its rotated copy (on Debian, group adm)."
 
@@ -43,7 +44,7 @@ class Reason(StrEnum):
     BUSY = "busy", "the mail server asked us to try later"
     CUT = "cut", "the connection broke before the mail was handed over"
     LATE = "late", "the sender ran out of time before the mail was handed over"
-    RECIPIENT = "recipient", "the address does not exist or cannot take mail", "Check the spelling of the address."
+    RECIPIENT = "recipient", "the address does not exist or cannot take mail", _ADDRESS
     CONFLICT = "conflict", "the provider already has an earlier version of this mail"
     # Unknown
     TIMEOUT = "timeout", "the answer did not come in time"

@@ -254,3 +254,28 @@ def test_wordpress_wants_its_nonce_and_keeps_shopdoors_address(site, visitor):
     ann.cookies.clear("127.0.0.1", "/", "shopdoor")
     assert ann.get(me, {"X-WP-Nonce": nonce}).status in (401, 403)
     assert ann.get("/wp-admin/profile.php").status == 302
+
+
+@pytest.mark.parametrize("running_site", [WordPress], indirect=True)
+def test_erasing_takes_the_name_off_comments_made_under_an_earlier_address(site, shop, visitor):
+    ann = visitor().sign_up(BOB)
+    comment = f"'user_id' => {ann.sees()}, 'comment_author' => 'Bob', 'comment_author_email' => '{BOB}'"
+    comment_id = site.evaluate(f"echo wp_insert_comment([{comment}, 'comment_post_ID' => 1]);")
+    ann.change_address(NEW).sees()
+    shop.cli("erase", NEW, "--yes")
+    site.follow_changes()
+    assert "bob" not in site.evaluate(f"echo json_encode(get_comment({comment_id}));").lower()
+
+
+@pytest.mark.parametrize("running_site", [Django], indirect=True)
+def test_django_keeps_other_signups_the_staff_login_and_the_way_back(site, visitor):
+    assert visitor().get("/news/").status == 200
+    staff, bob = site.add_user(BOB, PASSWORD, staff=True), visitor()
+    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', bob.get("/admin/login/").text)[1]
+    form = urlencode({"csrfmiddlewaretoken": token, "username": "bob", "password": PASSWORD}).encode()
+    assert "/account/login" in bob.get("/accounts/login/", data=form).headers["Location"]
+    assert bob.get("/accounts/password_reset/?staff").status == 200
+    bob.get("/accounts/login/", data=form)
+    assert bob.sees() == staff
+    newcomer = visitor().sign_up(NEW).sees()
+    assert site.evaluate(f"print(User.objects.get(pk={newcomer}).has_usable_password())") == "True\n"

@@ -13,6 +13,7 @@ import argon2
 import bcrypt
 import openpyxl
 import pytest
+from django.contrib.auth import hashers as django_hashers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from passlib.hash import django_pbkdf2_sha256, phpass
@@ -47,6 +48,9 @@ HASHES = {
     "WordPress": bcrypted(base64.b64encode(hmac.digest(b"wp-sha384", OLD.encode(), hashlib.sha384)), "$wp$2y$"),
     "Django": django_pbkdf2_sha256.using(rounds=1000).hash(OLD),
     "Werkzeug PBKDF2": generate_password_hash(OLD, "pbkdf2:sha256:1000"),
+    "Django bcrypt": django_hashers.BCryptPasswordHasher().encode(OLD, bcrypt.gensalt(4)),
+    "Django bcrypt_sha256": django_hashers.BCryptSHA256PasswordHasher().encode(OLD, bcrypt.gensalt(4)),
+    "Django scrypt": django_hashers.ScryptPasswordHasher().encode(OLD, "salt" * 6, n=1024),
     "Werkzeug scrypt": generate_password_hash(OLD, "scrypt:1024:8:1"),
     "Argon2i": argon2.PasswordHasher(1, 64, 1, type=argon2.Type.I).hash(OLD),
     "Django Argon2": "argon2" + argon2.PasswordHasher(1, 64, 2).hash(OLD),

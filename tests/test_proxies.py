@@ -23,6 +23,7 @@ class Echo(BaseHTTPRequestHandler):
         self.request_version, self.requestline, self.command = "HTTP/1.1", "", "GET"
         lines = (line.decode().partition(":") for line in iter(self.rfile.readline, b"\r\n"))
         self.headers = {name: value.strip() for name, _, value in lines}  # http.server takes only 100
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         return True
 
     def do_GET(self):
@@ -54,7 +55,9 @@ def nginx(folder, site):
     site = site.replace("listen [::]:", "listen [::1]:").replace("/var/log/nginx/", "")
     site = re.sub(r"listen (?=\d)", "listen 127.0.0.1:", site)
     temporary = "".join(f"{kind}_temp_path temp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (folder / "nginx.conf").write_text(f"daemon off; pid nginx.pid; events {{}} http {{ {temporary}\n{site} }}")
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ {temporary}\n{site} }}"
+    )
     return [program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
 
 
@@ -73,9 +76,9 @@ def proxy(request, make_shop, tmp_path):
     site = (shop.path / "deploy" / name).read_text()
     site = re.sub(r"127.0.0.1:(8000|3000)\b", lambda at: f"127.0.0.1:{bind if at[1] == '8000' else shop_port}", site)
 
-    def get(path, headers=None, host="127.0.0.1"):
+    def get(path, headers=None, host="127.0.0.1", body=None):
         with closing(HTTPConnection(host, port, timeout=30)) as connection:
-            connection.request("GET", path, headers={"Host": f"localhost:{port}", "Cookie": cookie} | (headers or {}))
+            connection.request("GET", path, body, {"Host": f"localhost:{port}", "Cookie": cookie} | (headers or {}))
             answer = connection.getresponse()
             answer.told = json.load(answer) if answer.status == 200 and path != "/account/" else {}
             return answer
@@ -95,6 +98,7 @@ def test_what_the_shop_alone_would_serve_gets_through(proxy):
             proxy.get(page, {f"X-{number}": "x" for number in range(110)}),
             proxy.get(f"{page}?q={'x' * 12000}"),
             proxy.get(page, host="::1"),
+            proxy.get(page, body=bytes(2 * 10**6)),
         ):
             assert (answer.status, answer.told["Remote-Email"], answer.told["Remote-External-Id"]) == (
                 200,
@@ -108,6 +112,9 @@ def test_what_the_shop_alone_would_serve_gets_through(proxy):
     for closed in ("/members", "/Members/", "/MEMBERS/x", f"/members/?{'&' * 1900}", f"/members/?{'x' * 12000}"):
         turned_away = proxy.get(closed, {"Cookie": "x" * 9000})
         assert turned_away.status == 302 and "/account/login" in turned_away.headers["Location"], closed[:20]
+    for climbing in ("/members/..", "/members/a%2F..%2F..%2Fx", "/members/%2e%2E/x"):
+        assert proxy.get(climbing, {"Cookie": ""}).status == 400
+    assert proxy.get("/a..b/?to=/../x", {"Cookie": ""}).status == 200
     assert proxy.get("/membership", {"Cookie": ""}).status == 200
 
 

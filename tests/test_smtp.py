@@ -179,6 +179,7 @@ def test_a_failing_quit_changes_nothing(reply):
         ("RCPT", "550 relay not permitted", "policy"),
         ("RCPT", "454 4.7.1 Relay access denied", "policy"),
         ("RCPT", "553 5.1.8 Sender address rejected", "policy"),
+        ("RCPT", "450 4.1.8 Sender address rejected: Domain not found", "policy"),
         ("RCPT", "530 Must log in", "policy"),
         ("END", "550 5.4.5 Daily user sending limit exceeded", "policy"),
         ("END", "554 Message rejected: address is not verified", "policy"),

@@ -4,7 +4,7 @@ import contextlib
 import re
 import shutil
 import tempfile
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, namedtuple
 from pathlib import Path
 
 import pytest
@@ -69,7 +69,9 @@ class Outbox(RuleBasedStateMachine):
 
     def rows(self, sql, **values):
         with self.db.read() as tx:
-            return tx.execute(sql, **values).all()
+            cursor = tx.execute(sql, **values)
+            row = namedtuple("Row", [column[0] for column in cursor.description], rename=True)
+            return [row(*each) for each in cursor]
 
     @initialize()
     def begin(self):

@@ -9,11 +9,14 @@ from typing import NamedTuple, Self
 import argon2
 import bcrypt
 
-_BCRYPT = re.compile(r"(?:\$wp)?\$2[aby]\$(\d\d)\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}", re.A)
+_BCRYPT = re.compile(
+    r"(?:\$wp|bcrypt\$|bcrypt_sha256\$)?\$2[aby]\$(\d\d)\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}", re.A
+)
 _PHPASS = re.compile(r"\$[PH]\$([./0-9A-Za-z])[./0-9A-Za-z]{30}")
 _DJANGO = re.compile(r"pbkdf2_(sha1|sha256)\$(\d{1,9})\$[!-#%-~]{1,128}\$[A-Za-z0-9+/]{27,43}=", re.A)
 _WERKZEUG_PBKDF2 = re.compile(r"pbkdf2:(sha1|sha256|sha512):(\d{1,9})\$\w{1,128}\$[0-9a-f]{40,128}", re.A)
 _WERKZEUG_SCRYPT = re.compile(r"scrypt:(\d{1,9}):(\d{1,3}):(\d{1,3})\$\w{1,128}\$[0-9a-f]{128}", re.A)
+_DJANGO_SCRYPT = re.compile(r"scrypt\$(\d+)\$(\w+)\$(\d+)\$(\d+)\$([A-Za-z0-9+/]{86}==)", re.A)
 _ARGON2 = re.compile(
     r"(?:argon2)?\$(argon2(?:id|i|d))\$v=19\$m=(\d{1,9}),t=(\d{1,3}),p=(\d{1,3})"
     r"\$[A-Za-z0-9+/]{11,128}\$[A-Za-z0-9+/]{16,256}",
@@ -50,7 +53,7 @@ def cost_of(stored: str) -> Cost | None:
     if found := _DJANGO.fullmatch(stored) or _WERKZEUG_PBKDF2.fullmatch(stored):
         rounds = int(found[2])
         return Cost(f"pbkdf2 {found[1]}", rounds) if 1 <= rounds <= 3_000_000 else None
-    if found := _WERKZEUG_SCRYPT.fullmatch(stored):
+    if found := _WERKZEUG_SCRYPT.fullmatch(_as_werkzeug(stored)):
         n, r, p = map(int, found.groups())
         sane = n >= 1024 and n.bit_count() == 1 and r >= 4 and 1 <= p <= 8 and n * r // 8 <= _MOST_KIB
         return Cost(f"scrypt {n} {r} {p}", 1) if sane and n * r * p // 8 <= 4 * _MOST_KIB else None
@@ -61,16 +64,24 @@ def cost_of(stored: str) -> Cost | None:
     return None
 
 
+def _as_werkzeug(stored: str) -> str:
+    """Django's scrypt is Werkzeug's, written another way."""
+    if not (found := _DJANGO_SCRYPT.fullmatch(stored)):
+        return stored
+    n, salt, r, p, digest = found.groups()
+    return f"scrypt:{n}:{r}:{p}${salt}${base64.b64decode(digest).hex()}"
+
+
 def matches(password: str, stored: str) -> bool:
     """`stored` has passed cost_of."""
     # WordPress trims a password and adds backslashes before it hashes it, on most of its forms.
     as_wordpress = re.sub(r"""['"\\]""", r"\\\g<0>", password.strip(" \t\n\r\0\v"))
-    if as_wordpress != password and stored.startswith(("$wp", "$2", "$P$", "$H$")):
+    if as_wordpress != password and stored.startswith(("$wp", "$2", "bcrypt", "$P$", "$H$")):
         # Checked for every hash of these two schemes, so that WordPress's take no longer than the others.
         found = _matches(as_wordpress, stored)
         if found and stored.startswith(("$wp", "$P$")):
             return True
-    return _matches(password, stored)
+    return _matches(password, _as_werkzeug(stored))
 
 
 def _matches(password: str, stored: str) -> bool:
@@ -81,8 +92,10 @@ def _matches(password: str, stored: str) -> bool:
             return argon2.PasswordHasher().verify(stored.removeprefix("argon2"), secret)
         if stored.startswith("$wp"):
             secret = base64.b64encode(hmac.digest(b"wp-sha384", secret, "sha384"))
-        if stored.startswith(("$wp", "$2")):
-            return bcrypt.checkpw(secret[:72], stored.removeprefix("$wp").encode())
+        if stored.startswith("bcrypt_sha256"):
+            secret = hashlib.sha256(secret).hexdigest().encode()
+        if stored.startswith(("$wp", "$2", "bcrypt")):
+            return bcrypt.checkpw(secret[:72], stored[stored.index("$2") :].encode())
         if stored.startswith(("pbkdf2:", "scrypt:")):
             from werkzeug.security import check_password_hash
 

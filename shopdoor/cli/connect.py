@@ -12,28 +12,28 @@ from shopdoor.install.bridges import BRIDGES, write_bridge
 
 _NEW_KEY = "Restart Shopdoor, so that it reads the new SHOP_KEY in its settings:\nsudo systemctl restart shopdoor"
 _NO_PATH = (
-    "The shop sees a sign-in only on its own host name. If {base_url} is another, set BASE_URL\n"
-    "   to a path on the shop's, like https://shop.example.com/account, and run this command again."
+    "The shop sees a sign-in only on its own host name. If {base_url} is another, set BASE_URL "
+    "to a path on the shop's, like https://shop.example.com/account, and run this command again."
 )
+_EXPORT = "Export your customers to a private file:\ninstall -m 600 /dev/null customers.csv\n"
 _IMPORT = (
     "Import them, then delete both copies, which hold password hashes:\n"
     "sudo install -m 600 -o shopdoor customers.csv /var/lib/shopdoor/\n"
-    "     sudo -u shopdoor shopdoor import /var/lib/shopdoor/customers.csv"
+    "sudo -u shopdoor shopdoor import /var/lib/shopdoor/customers.csv\n"
+    "sudo rm customers.csv /var/lib/shopdoor/customers.csv"
 )
 _STEPS = {
     "wordpress": [
         "Install the plugin. Here WordPress is in /var/www/html, and runs as www-data:\n"
         "sudo install -D -m 640 -g www-data {file} /var/www/html/wp-content/mu-plugins/shopdoor.php",
-        "Export your customers:\n"
-        "sudo -u www-data HTTP_HOST={host} php -r "
+        _EXPORT + "sudo -u www-data HTTP_HOST={host} php -r "
         "'require \"/var/www/html/wp-load.php\"; Shopdoor\\export();' > customers.csv",
         _IMPORT,
     ],
     "django": [
         "In the folder of manage.py, as the user that the shop runs as, copy the bridge:\n"
         'sudo install -m 600 -o "$USER" {file} .',
-        "Export your customers:\n"
-        "python manage.py shell -v 0 -c 'import shopdoor_django; shopdoor_django.export()' > customers.csv",
+        _EXPORT + "python manage.py shell -v 0 -c 'import shopdoor_django; shopdoor_django.export()' > customers.csv",
         _IMPORT,
         "Add this to MIDDLEWARE, after Django's AuthenticationMiddleware, and restart the shop:\n"
         '"shopdoor_django.ShopdoorMiddleware",',
@@ -59,5 +59,5 @@ def connect(shop: str, bind: str) -> None:
     }
     click.echo(f"Wrote {file}. It holds SHOP_KEY, so keep it private. What remains:")
     for number, step in enumerate(steps, 1):
-        click.echo(f"\n{number}. " + step.format_map(values).replace(":\n", ":\n     "))
+        click.echo(f"\n{number}. " + step.format_map(values).replace("\n", "\n     "))
     click.echo(f"\nThen sign in to the shop, and run `shopdoor doctor`. docs/{shop}.md explains each step.")

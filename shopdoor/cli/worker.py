@@ -37,6 +37,8 @@ class Worker(SyncWorker):
             time.sleep(_SLOW / 2)
             for thread in self._slow_threads():
                 self._replace(thread)
+            if self.alive and not (acceptor := self._acceptor).is_alive():  # it failed, or could not be started
+                self._replace(acceptor)
 
     def _slow_threads(self) -> list[threading.Thread]:
         return [thread for thread, since in self._serving_since.copy().items() if since < time.monotonic() - _SLOW]

@@ -130,7 +130,13 @@ add_filter('wp_pre_insert_user_data', function ($data, $update, $id) {
 
 function erase(\WP_User $user): void {
     require_once ABSPATH . 'wp-admin/includes/user.php';
-    wp_comments_personal_data_eraser($user->user_email);
+    // WordPress finds comments by their address alone, and older ones have the address of their day.
+    $address = $user->user_email ?: "$user->user_login@erased.invalid";
+    $GLOBALS['wpdb']->update($GLOBALS['wpdb']->comments, ['comment_author_email' => $address], ['user_id' => $user->ID]);
+    wp_cache_set('last_changed', microtime(), 'comment');
+    do {
+        $erased = wp_comments_personal_data_eraser($address);
+    } while ($erased['items_removed'] && !$erased['done']);
     add_filter('post_types_to_delete_with_user', $no_orders = fn() => ['shopdoor-none']);
     wp_delete_user($user->ID);
     remove_filter('post_types_to_delete_with_user', $no_orders);

@@ -7,6 +7,7 @@ import csv
 import json
 import logging
 import re
+import secrets
 import sys
 import time
 from contextlib import closing
@@ -40,6 +41,7 @@ REPLACED = {
     "change-password": ({"password_change", "account_change_password"}, views.PasswordChangeView),
     "change-address": ({"email_change", "account_email"}, ()),
 }
+NAMESPACES = re.compile("^$|account|auth|customer|member|regist|user")  # in which those names count
 BASKET = re.compile("basket|cart", re.IGNORECASE)  # the session's keys that outlast a sign-out
 
 User = auth.get_user_model()
@@ -138,7 +140,7 @@ def user_for(customer):
         # Django lets users share an address, and then nothing says which of them this is.
         return link(holders[0], customer) if customer["email_verified"] and up_to_date and len(holders) == 1 else None
     user = User()
-    user.set_unusable_password()
+    user.set_password(secrets.token_urlsafe())  # Django's reset skips an unusable one, and the bridge may be undone
     fields = dict.fromkeys(NAMES, f"customer-{customer['id']}") | {EMAIL: customer["email"]}
     return link(user, customer) if save(user, **fields) else None
 
@@ -223,6 +225,11 @@ def keep_passwords_for_staff():
     User.acheck_password = lambda user, password: sync_to_async(user.check_password)(password)
 
 
+def user_backend():
+    """Some backends only guard the login, and cannot load a user."""
+    return next(path for path in settings.AUTHENTICATION_BACKENDS if hasattr(auth.load_backend(path), "get_user"))
+
+
 def set_user(request, user):
     request.user, request.auser = user, sync_to_async(lambda: user)
 
@@ -263,20 +270,23 @@ class ShopdoorMiddleware:
             sign_out(request)
         if customer and (user := user_for(customer)) and user.is_active:
             set_address(user, customer["email"])
-            auth.login(request, user, settings.AUTHENTICATION_BACKENDS[0])
+            auth.login(request, user, user_backend())
             request.session["shopdoor_id"] = customer["id"]
             set_user(request, user)
 
     def process_view(self, request, view, args, kwargs):
         match, view_class = request.resolver_match, getattr(view, "view_class", object)
-        pages = (
-            page for page, (names, kind) in REPLACED.items() if match.url_name in names or issubclass(view_class, kind)
-        )
+        name = match.url_name if NAMESPACES.search(match.namespace) else None
+        pages = (page for page, (names, kind) in REPLACED.items() if name in names or issubclass(view_class, kind))
         page = next(pages, None)
         if not page or "admin" in match.app_names or is_staff(request.user):
             return None
-        if page in ("login", "forgot-password") and "staff" in request.GET:
-            return None
+        if page in ("login", "forgot-password"):
+            if "staff" in request.GET:
+                request.session["shopdoor_staff"] = True  # since a form may post to its address without the query
+                return None
+            if request.method == "POST" and request.session.get("shopdoor_staff"):
+                return None
         back = request.GET.get("next") or request.POST.get("next") or "/"
         back = SHOP + back if back.startswith("/") else back
         query = urlencode({"next": back})

@@ -169,6 +169,7 @@ class Django(Site):
 INSTALLED_APPS += ["store"]
 DEBUG, ALLOWED_HOSTS = False, ["127.0.0.1"]
 PASSWORD_HASHERS = ["store.hashers.Quick"]
+AUTHENTICATION_BACKENDS = ["store.hashers.Guard", "django.contrib.auth.backends.ModelBackend"]
 LOGGING = {"version": 1, "handlers": {"h": {"class": "logging.StreamHandler"}}, "root": {"handlers": ["h"]}}
 """
     HASHERS = """
@@ -176,6 +177,10 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
 class Quick(PBKDF2PasswordHasher):
     iterations = 1000
+
+class Guard:
+    def authenticate(self, request, **credentials):
+        return None
 """
     MODELS = """
 from django.db import models
@@ -200,6 +205,7 @@ urlpatterns += [
     path("", front_page),
     path("accounts/", include("django.contrib.auth.urls")),
     path("accounts/signup/", front_page, name="signup"),
+    path("news/", include(([path("", front_page, name="signup")], "newsletter"))),
 ]
 """
 

@@ -13,6 +13,7 @@ _LONGEST_REPLY = 16384
 _QUEUE_ID = re.compile(r"(?:queued as |\bid=|\bOK +\d{9,} |^250 Ok (?=\S*\d))([\w.-]{3,80})(?:\s|$)", re.A | re.I)
 # RFC 3463 and RFC 7505: no such mailbox, no such domain, bad syntax, moved, and a domain that takes no mail.
 _BAD_ADDRESS = {"1.1", "1.2", "1.3", "1.6", "1.10"}
+_BAD_SENDER = {"1.7", "1.8"}
 
 
 class Reply(NamedTuple):
@@ -49,6 +50,8 @@ def refusal(phase: str, reply: Reply, sender: str | None = None, *, used: bool =
             return Result("not_sent", Reason.LOGIN if reply.code == 530 else Reason.SENDER, reply.code)
         proven = _is_about_mailbox(phase, status, words) and not names_shop
         return Result("not_sent", Reason.RECIPIENT if proven else Reason.POLICY, reply.code)
+    if status in _BAD_SENDER:
+        return Result("not_sent", Reason.POLICY, reply.code)
     names_mailbox = phase == "RCPT" and (status[:2] in ("1.", "2.") or "mailbox" in words)
     if reply.code != 421 and (names_mailbox or re.search(r"gr[ae]y.?list", words)):
         return Result("not_sent", Reason.BUSY, reply.code, about_recipient=True)
