@@ -44,7 +44,9 @@ def _page_rates(system, turn):
     }
     client.get(system.forgot)  # waits out the posts that wrk left behind
     if isinstance(system, Shopdoor):
-        rates["Form page in Japanese"] = Client(system, Accept_Language="ja").rate(system.forgot, status=200, seconds=2)
+        with Shopdoor(languages="en,ja") as translated:
+            japanese = Client(translated, Accept_Language="ja")
+            rates["Form page in Japanese"] = japanese.rate(system.forgot, status=200, seconds=SECONDS)
         client.post("/login", "c0@example.com", keep_cookies=True)
         rates["`/session` check"] = client.rate("/session", status=200, seconds=SECONDS)
         guest = Client(system)  # signing in again would end the client's own sign-in

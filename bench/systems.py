@@ -87,7 +87,7 @@ class Shopdoor(System):
 
     def prepare(self):
         ports = {"base_url": f"http://127.0.0.1:{self.port}", "smtp_port": self.smtp_port}
-        settings = NO_LIMITS | ports | {"languages": "en", "shop_key": SHOP_KEY} | self.settings
+        settings = NO_LIMITS | ports | {"shop_key": SHOP_KEY} | self.settings
         self.shop = self.stack.enter_context(closing(Shop(self.folder / "home", self.server, **settings)))
         self.database, self.env = self.shop.home.db.path, environment(home=self.shop.path)
         self.shop.sql(
