@@ -1,8 +1,10 @@
 """The rules for a new password, and checking a typed one without showing what it was checked against."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -22,8 +24,14 @@ _hasher = PasswordHasher(time_cost=2, memory_cost=19456, parallelism=1)  # OWASP
 OWN_COST = hashes.Cost(f"argon2id {_hasher.memory_cost} {_hasher.time_cost} {_hasher.parallelism}", 1)
 
 
+@cache
+def _hashing_thread(process_id: int) -> ThreadPoolExecutor:
+    """One for each process, because malloc keeps a hash's 19 MiB for every thread that has made one."""
+    return ThreadPoolExecutor(1)
+
+
 def hash_password(password: str) -> str:
-    return _hasher.hash(unicodedata.normalize("NFC", password))
+    return _hashing_thread(os.getpid()).submit(_hasher.hash, unicodedata.normalize("NFC", password)).result()
 
 
 def check_new_password(password: str, settings: Settings, email: str) -> None:
@@ -80,6 +88,10 @@ def imported_costs(tx: Tx) -> list[hashes.Cost]:
 
 def verify(password: str, stored: str | None, others: Iterable[hashes.Cost] = ()) -> bool:
     """A failure does the same work whatever `stored` is: the dearest hash of every scheme that the shop holds."""
+    return _hashing_thread(os.getpid()).submit(_verify, password, stored, others).result()
+
+
+def _verify(password: str, stored: str | None, others: Iterable[hashes.Cost]) -> bool:
     if len(password) > MAX_OLD_LENGTH:
         return False
     own = hashes.cost_of(stored) if stored else None

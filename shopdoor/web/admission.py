@@ -12,7 +12,7 @@ from shopdoor.clock import SECOND
 from shopdoor.logs import log
 from shopdoor.web.context import home
 
-# For each worker. One password at a time also bounds the memory that hashing takes.
+# For each worker.
 PASSWORD_PLACES, WRITE_PLACES, ADMIN_PLACES = 16, 48, 8
 THREADS = PASSWORD_PLACES + WRITE_PLACES + ADMIN_PLACES + 8
 _LONGEST_WAIT = 20
@@ -21,13 +21,18 @@ STEP_ASIDE = "shopdoor.step_aside"
 
 
 class Queue:
-    def __init__(self, places: int) -> None:
-        self._places, self._turn = threading.Semaphore(places), threading.Semaphore()
+    """Its requests are served one at a time."""
+
+    def __init__(self, places: int, *, is_slow: bool = False) -> None:
+        self._places, self._turn, self._is_slow = threading.Semaphore(places), threading.Semaphore(), is_slow
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        with _held(self._places, 0), _held(self._turn, _LONGEST_WAIT):
-            yield
+        with _held(self._places, 0):
+            if self._is_slow and STEP_ASIDE in request.environ:
+                request.environ[STEP_ASIDE]()
+            with _held(self._turn, _LONGEST_WAIT):
+                yield
 
 
 @contextmanager
@@ -49,7 +54,7 @@ def _note_overload() -> None:
 
 
 def install(app: Flask) -> None:
-    passwords, writes, admin = Queue(PASSWORD_PLACES), Queue(WRITE_PLACES), Queue(ADMIN_PLACES)
+    passwords, writes, admin = Queue(PASSWORD_PLACES, is_slow=True), Queue(WRITE_PLACES), Queue(ADMIN_PLACES)
 
     def queue_for_request() -> Queue | None:
         if request.blueprint == "shop":
@@ -64,8 +69,6 @@ def install(app: Flask) -> None:
     @app.before_request
     def wait_for_turn() -> None:
         if queue := queue_for_request():
-            if queue is passwords and STEP_ASIDE in request.environ:
-                request.environ[STEP_ASIDE]()
             g.turn = ExitStack()
             g.turn.enter_context(queue.turn())
 
