@@ -198,7 +198,7 @@ def importing():
                 scattered = n * 7919 % 100_000
                 out.write(f"{n},user{n},$P$B{n:030},first.last{scattered}@host{n % 5000}.example.com,Zoë {n}\n")
         seconds, peak = _run(system, "import", file)
-        file.write_text(file.read_text().replace("first.", "other."))
+        file.write_text(file.read_text().replace("first.", "other.").replace("\n", "\nb").removesuffix("b"))  # new ids
         again, waits = system.start([*system.program, "import", file]), []
         while again.poll() is None:
             waits.append(client.post(system.forgot, "c0@example.com").seconds)

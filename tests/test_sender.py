@@ -7,6 +7,7 @@ import threading
 import time
 
 import pytest
+from sqlalchemy import event
 
 from shopdoor.accounts import requests
 from shopdoor.outbox import leases
@@ -336,6 +337,27 @@ def test_a_busy_client_cannot_take_the_reserve_by_asking_again(shop, server):
         shop.send()
         shop.skip(120)
     assert len(server.mails) == 10
+
+
+def test_an_idle_run_does_not_read_the_history(shop):
+    """Counted in SQLite's own steps, of which reading a row takes several."""
+    shop.customer("ann@example.com")
+    shop.sql(
+        """WITH RECURSIVE up(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM up LIMIT 20000)
+           INSERT INTO intents (account_id, purpose, generation, token_hash, state, mailed, priority,
+                                created_at, asked_at, expires_at, closed_at)
+           SELECT 1, 'reset', n, randomblob(20), 'used', 1, 0, ?1, ?1, ?1, ?1 FROM up""",
+        shop.now(),
+    )
+    thousands = []
+    shop.home.db.close()
+    event.listen(
+        shop.home.db._engine,
+        "connect",
+        lambda sqlite, _: sqlite.set_progress_handler(lambda: thousands.append(1), 1000),
+    )
+    shop.send()
+    assert len(thousands) < 20
 
 
 def test_a_run_that_has_had_its_minute_leaves_the_queue_to_the_next(shop, server):

@@ -216,7 +216,8 @@ def revoke_everything(tx: Tx) -> None:
 
 def revoke_future_links(tx: Tx) -> None:
     """A link that was made while the clock ran ahead would outlive its lifetime."""
-    ahead = f"SELECT id FROM intents WHERE token_hash NOT NULL AND created_at > :now + {SLACK}"
+    # "+" keeps SQLite from walking the index of all tokens.
+    ahead = f"SELECT id FROM intents WHERE +token_hash NOT NULL AND created_at > :now + {SLACK}"
     for intent_id in tx.column(f"{ahead} AND state = 'active' UNION ALL {ahead} AND closed_at > :now"):
         _close(tx, intent_id, "revoked", f"state IN {LINK_STATES}")
 
