@@ -163,12 +163,12 @@ def scale():
 
 
 def soak():
-    """Three minutes of signups, resets, sign-ins, checks and admin pages on the big database, under the cron line."""
+    """Six minutes of signups, resets, sign-ins, checks and admin pages on the big database, under the cron line."""
     with big_shop() as system:
         system.server.fate = lambda recipient: system.server.mails.clear() or 0.05
         visitor, customer, admin = Client(system), signed_in(system, "c1@example.com"), admin_client(system)
         rows = []
-        for minute in range(3):
+        for minute in range(6):
             sender = system.start([*system.sender, "--stay", 60])
             each = {"seconds": 59, "clients": 1, "first": 100_000 * minute}
             loads = [
