@@ -9,8 +9,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-import chardet
-
 from shopdoor.errors import Problem
 
 HEADER_WITHIN = 100  # lines
@@ -54,6 +52,8 @@ def open_table(path: Path, is_header: HeaderTest, encoding: str | None) -> Itera
 
 def _detect_encoding(path: Path) -> str:
     """Judged on the lines that are not ASCII, which in a long file may all come late."""
+    import chardet  # large, and only an import needs it
+
     with path.open("rb") as file:
         lines = iter(lambda: file.readline(4096), b"")
         sample = b"".join(islice((line for line in lines if not line.isascii()), 200))

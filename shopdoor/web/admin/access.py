@@ -1,6 +1,5 @@
 """Signing in and out, and the second factor."""
 
-import segno
 from flask import flash, g, redirect, render_template, session, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
@@ -43,6 +42,8 @@ def logout() -> Response:
 
 @pages.route("/second-factor", methods=["GET", "POST"])
 def enrol() -> ResponseReturnValue:
+    import segno  # most workers never draw a QR code
+
     with home().db.read() as tx:
         if second_factor.is_on(tx, home().keys, g.admin.id):
             return render_template("admin/second-factor.html")
