@@ -257,14 +257,23 @@ def test_wordpress_wants_its_nonce_and_keeps_shopdoors_address(site, visitor):
 
 
 @pytest.mark.parametrize("running_site", [WordPress], indirect=True)
-def test_erasing_takes_the_name_off_comments_made_under_an_earlier_address(site, shop, visitor):
-    ann = visitor().sign_up(BOB)
-    comment = f"'user_id' => {ann.sees()}, 'comment_author' => 'Bob', 'comment_author_email' => '{BOB}'"
-    comment_id = site.evaluate(f"echo wp_insert_comment([{comment}, 'comment_post_ID' => 1]);")
-    ann.change_address(NEW).sees()
+def test_erasing_takes_the_name_off_every_comment(site, shop, visitor):
+    bob = visitor().sign_up(BOB)
+    user = bob.sees()
+    ids = [
+        site.evaluate(
+            f"""echo wp_insert_comment(['user_id' => {author}, 'comment_author' => 'Bob', 'comment_post_ID' => 1,
+                'comment_author_email' => '{email}', 'comment_approved' => '{status}']);"""
+        )
+        for author, email, status in [(user, BOB, 1), (user, BOB, "spam"), (0, NEW, 0), (0, "other@example.com", 1)]
+    ]
+    bob.change_address(NEW).sees()
     shop.cli("erase", NEW, "--yes")
-    site.follow_changes()
-    assert "bob" not in site.evaluate(f"echo json_encode(get_comment({comment_id}));").lower()
+    # WooCommerce hides its reviews from WordPress's queries for comments.
+    site.evaluate("add_filter('comments_pre_query', fn() => []); do_action('shopdoor_follow');")
+    comments = json.loads(site.evaluate("echo json_encode(array_map('get_comment', array_slice($argv, 1)));", *ids))
+    left = [(each["comment_author"], each["comment_author_email"], each["user_id"]) for each in comments]
+    assert left == [("Anonymous", "", "0")] * 3 + [("Bob", "other@example.com", "0")]
 
 
 @pytest.mark.parametrize("running_site", [Django], indirect=True)

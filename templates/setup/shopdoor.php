@@ -128,15 +128,21 @@ add_filter('wp_pre_insert_user_data', function ($data, $update, $id) {
     return $user && $user->shopdoor_email && !is_staff($user) ? ['user_email' => $user->shopdoor_email] + $data : $data;
 }, 10, 3);
 
+/** WordPress's own eraser misses product reviews, spam, and comments made under an earlier address. */
+function anonymize_comments(\WP_User $user): void {
+    global $wpdb;
+    $theirs = "SELECT comment_ID FROM $wpdb->comments WHERE user_id = %d OR comment_author_email = NULLIF(%s, '')";
+    $nobody = ['comment_author' => __('Anonymous'), 'user_id' => 0]
+        + array_fill_keys(['comment_author_email', 'comment_author_url', 'comment_author_IP', 'comment_agent'], '');
+    foreach ($wpdb->get_col($wpdb->prepare($theirs, $user->ID, $user->user_email)) as $id) {
+        $wpdb->update($wpdb->comments, $nobody, ['comment_ID' => $id]);
+        clean_comment_cache($id);
+    }
+}
+
 function erase(\WP_User $user): void {
     require_once ABSPATH . 'wp-admin/includes/user.php';
-    // WordPress finds comments by their address alone, and older ones have the address of their day.
-    $address = $user->user_email ?: "$user->user_login@erased.invalid";
-    $GLOBALS['wpdb']->update($GLOBALS['wpdb']->comments, ['comment_author_email' => $address], ['user_id' => $user->ID]);
-    wp_cache_set('last_changed', microtime(), 'comment');
-    do {
-        $erased = wp_comments_personal_data_eraser($address);
-    } while ($erased['items_removed'] && !$erased['done']);
+    anonymize_comments($user);
     add_filter('post_types_to_delete_with_user', $no_orders = fn() => ['shopdoor-none']);
     wp_delete_user($user->ID);
     remove_filter('post_types_to_delete_with_user', $no_orders);
