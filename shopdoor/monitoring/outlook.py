@@ -63,7 +63,7 @@ class Outlook:
         due = _DUE[step.action].format(when)
         if obstacle := f"{limit} is reached" if step.limited else self._obstacle(history, step):
             return f"{due} It waits because {obstacle}."
-        if step.signup and self._rules.signups_capped:
+        if step.capped:
             return f"{due} It may have to wait its turn under the shop's hourly limit on signup mail."
         return due
 

@@ -11,14 +11,13 @@ from shopdoor.home import Home
 from shopdoor.logs import log
 from shopdoor.outbox import attempts, faults, intents, leases, queue, resolutions, signup_cap
 from shopdoor.outbox.history import History, load_history
-from shopdoor.outbox.purposes import SIGNUP
 from shopdoor.outbox.rows import Intent
 from shopdoor.reasons import STOPS_ALL_MAIL, Reason
 from shopdoor.sending import blame
 from shopdoor.sending.compose import Composer
 from shopdoor.sending.contract import Mail, Result, Transport
 from shopdoor.sending.lease import Lease
-from shopdoor.sending.plan import Action, Rules, Step, next_step, step_if_reworded
+from shopdoor.sending.plan import Action, Rules, Step, first_to_release, is_capped, next_step, step_if_reworded
 
 
 class Claim(NamedTuple):
@@ -60,9 +59,7 @@ class Dispatcher:
         """Waits are judged by this run's settings, so look again at all that an earlier run put off."""
         with self._home.db.read() as tx:
             postponed = [load_history(tx, each) for each in queue.postponed(tx)]
-        # Of the mails that were refused in doubt, the oldest goes at once, to find out if the shop is still refused.
-        last_tries = [each.attempts[-1] for each in postponed if each.attempts]
-        self._released_up_to = min((each.id for each in last_tries if each.reason is Reason.POLICY), default=0)
+        self._released_up_to = first_to_release(postponed)
         times = {each.intent: next_step(each, self._rules(), tx.now).at for each in postponed}
         sooner = [each for each, at in times.items() if at is not None and (each.due_at is None or at < each.due_at)]
         for start in range(0, len(sooner), 200):
@@ -79,14 +76,12 @@ class Dispatcher:
         if not self._lease.is_held(tx.now):
             return Claims([])
         room = self._signup_room(tx)
-        due, signup_room = queue.due(tx, slots + look_ahead, room), room.mails
+        due = queue.due(tx, slots + look_ahead, room)
         claimed: list[Claim] = []
         for position, intent in enumerate(due):
             history = load_history(tx, intent)
             try:
-                # Only the queue gives out the reserve, so a repeated signup must go back to its place there.
-                capped = signup_room <= 0 or (room.in_reserve and intent.priority < SIGNUP)
-                ready = self._prepare(tx, history, self._rules(signups_capped=capped))
+                ready = self._prepare(tx, history, self._rules(signups_capped=is_capped(intent, room)))
             except _TemplateFailed as error:
                 self._put_off(tx, intent, error)
                 continue
@@ -94,21 +89,21 @@ class Dispatcher:
                 return Claims(claimed, len(due) - position, position > len(claimed))
             if ready:
                 claimed.append(self._begin(tx, history, *ready))
-                signup_room -= ready[0].signup
+                room = room._replace(mails=room.mails - ready[0].signup)
         return Claims(claimed, 0, len(due) > len(claimed))
 
     def _prepare(self, tx: Tx, history: History, rules: Rules) -> tuple[Step, Mail] | None:
         """Return what to submit now, or else take the intent off the head of the queue."""
         step = next_step(history, rules, tx.now)
-        if not self._is_ready(tx, history, step, rules) or not (mail := self._compose(tx, history, step)):
+        if not self._is_ready(tx, history, step) or not (mail := self._compose(tx, history, step)):
             return None
         earlier = history.attempts_of(step.mail)
         if earlier and earlier[-1].fingerprint != self._fingerprint(mail):
             step = step_if_reworded(history, step, rules, tx.now)
-            mail = self._compose(tx, history, step) if self._is_ready(tx, history, step, rules) else None
+            mail = self._compose(tx, history, step) if self._is_ready(tx, history, step) else None
         return (step, mail) if mail else None
 
-    def _is_ready(self, tx: Tx, history: History, step: Step, rules: Rules) -> bool:
+    def _is_ready(self, tx: Tx, history: History, step: Step) -> bool:
         """Whether the step is to submit now. Any other step is carried out here."""
         intent = history.intent
         if step.action is Action.EXPIRE:
@@ -121,7 +116,7 @@ class Dispatcher:
             queue.schedule(tx, intent.id, step.at)
         elif step.lookup_since and not self._looked_up(history.unsettled[-1].id, step.lookup_since):
             queue.schedule(tx, intent.id, None)  # the look-up wakes it
-        elif step.signup and rules.signups_capped:
+        elif step.capped:
             queue.schedule(tx, intent.id, intent.due_at, behind_signup_cap=True)
         else:
             return True

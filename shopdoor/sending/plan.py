@@ -1,5 +1,6 @@
 """What happens next to an active intent, and when. The sender acts on it and the admin pages explain it."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple, Self
@@ -7,7 +8,8 @@ from typing import NamedTuple, Self
 from shopdoor.clock import MINUTE, SECOND, doubling
 from shopdoor.outbox.history import History
 from shopdoor.outbox.purposes import SIGNUP
-from shopdoor.outbox.rows import Attempt
+from shopdoor.outbox.rows import Attempt, Intent
+from shopdoor.outbox.signup_cap import Room
 from shopdoor.reasons import ENDS_THE_MAIL, STOPS_ALL_MAIL, Reason
 from shopdoor.sending.contract import Transport
 
@@ -33,6 +35,7 @@ class Step(NamedTuple):
     first_copy: bool = False  # nothing of this mail has gone out, so it will count against the caps
     limited: bool = False  # `at` is later than it would be without the account's caps
     signup: bool = False  # it needs room under the shop's cap on signup mail
+    capped: bool = False  # and there is none for it now
     lookup_since: int | None = None  # it needs one last look for evidence, begun no earlier than this
 
 
@@ -59,7 +62,7 @@ def next_step(history: History, rules: Rules, now: int) -> Step:
     if history.intent.expires_at <= now:
         return Step(Action.EXPIRE)
     if not history.attempts:
-        return _under_caps(history, Action.NEW_MAIL, now, 1)
+        return _under_caps(history, rules, Action.NEW_MAIL, now, 1)
     last = history.attempts[-1]
     if last.outcome == "submitting":
         return Step(Action.IN_FLIGHT)
@@ -68,10 +71,10 @@ def next_step(history: History, rules: Rules, now: int) -> Step:
         return _after_unknown(history, tries, rules, now)
     if (at := _retry_at(history, tries, rules, now)) is not None:
         if all(attempt.outcome == "not_sent" for attempt in tries):
-            return _under_caps(history, Action.RETRY, at, last.mail)
+            return _under_caps(history, rules, Action.RETRY, at, last.mail)
         return Step(Action.RETRY, at, last.mail)
     if at := requested_at(history, rules):
-        return _under_caps(history, Action.NEW_MAIL, max(at, now), last.mail + 1)
+        return _under_caps(history, rules, Action.NEW_MAIL, max(at, now), last.mail + 1)
     return Step(Action.NOTHING)
 
 
@@ -89,6 +92,17 @@ def expected_step(history: History, rules: Rules, now: int) -> Step:
     if step.action is Action.REPLAY and (step.at or 0) <= now and (due_at is None or due_at > now):
         return step_if_reworded(history, step, rules, now)
     return step
+
+
+def is_capped(intent: Intent, room: Room) -> bool:
+    """Only the queue gives out the reserve, so a repeated signup must go back to its place there."""
+    return room.mails <= 0 or (room.in_reserve and intent.priority < SIGNUP)
+
+
+def first_to_release(postponed: Iterable[History]) -> int:
+    """Of the mails that were refused in doubt, a run sends the oldest at once, to see if the shop is still refused."""
+    last_tries = [each.attempts[-1] for each in postponed if each.attempts]
+    return min((each.id for each in last_tries if each.reason is Reason.POLICY), default=0)
 
 
 def requested_at(history: History, rules: Rules) -> int | None:
@@ -119,9 +133,10 @@ def _after_unknown(history: History, tries: list[Attempt], rules: Rules, now: in
     if not (requested := requested_at(history, rules)):
         return fallback
     # One new mail serves both the request and the resubmission, unless a cap would hold it back.
-    fresh = _under_caps(history, Action.NEW_MAIL, max(waited, requested, now), mail + 1)._replace(lookup_since=waited)
-    held_back = fresh.limited or (rules.signups_capped and fresh.signup)
-    return fallback if held_back and fallback.action is Action.RESUBMIT else fresh
+    fresh = _under_caps(history, rules, Action.NEW_MAIL, max(waited, requested, now), mail + 1)
+    if (fresh.limited or fresh.capped) and fallback.action is Action.RESUBMIT:
+        return fallback
+    return fresh._replace(lookup_since=waited)
 
 
 def _retry_at(history: History, tries: list[Attempt], rules: Rules, now: int) -> int | None:
@@ -153,9 +168,9 @@ def _after_failure(tries: list[Attempt], rules: Rules, now: int) -> int:
     return last.ended_at + doubling(own, 15 * SECOND, 15 * MINUTE)
 
 
-def _under_caps(history: History, action: Action, at: int, mail: int) -> Step:
+def _under_caps(history: History, rules: Rules, action: Action, at: int, mail: int) -> Step:
     purpose, sent = history.intent.purpose, history.link_mails
     free_at = max([sent[-cap.mails] + cap.period for cap in purpose.caps if len(sent) >= cap.mails], default=0)
-    return Step(
-        action, max(at, free_at), mail, first_copy=True, limited=free_at > at, signup=purpose.priority == SIGNUP
-    )
+    signup = purpose.priority == SIGNUP
+    capped = signup and rules.signups_capped
+    return Step(action, max(at, free_at), mail, first_copy=True, limited=free_at > at, signup=signup, capped=capped)
