@@ -1,3 +1,4 @@
+import compileall
 import logging
 import os
 import platform
@@ -9,6 +10,7 @@ import time
 
 from bench import bridges, faults, floods, scale, speed, storage, timing
 from bench.systems import WORK, python_of
+from shopdoor.assets import PACKAGE
 
 PARTS = {
     part.__name__: part
@@ -37,6 +39,7 @@ if not shutil.which("wrk"):
     sys.exit("The benchmark needs wrk: sudo apt install wrk")
 logging.disable()
 WORK.mkdir(exist_ok=True)
+compileall.compile_dir(PACKAGE, quiet=1)  # as pip does for the peers, and for an installed Shopdoor
 installed = [
     subprocess.check_output([python_of(kind), "-m", "pip", "freeze"], text=True) for kind in ("flask", "django")
 ]
