@@ -263,7 +263,8 @@ def test_erasing_takes_the_name_off_every_comment(site, shop, visitor):
     ids = [
         site.evaluate(
             f"""echo wp_insert_comment(['user_id' => {author}, 'comment_author' => 'Bob', 'comment_post_ID' => 1,
-                'comment_author_email' => '{email}', 'comment_approved' => '{status}']);"""
+                'comment_author_email' => '{email}', 'comment_approved' => '{status}',
+                'comment_author_url' => 'https://bob.example', 'comment_agent' => 'Bob']);"""
         )
         for author, email, status in [(user, BOB, 1), (user, BOB, "spam"), (0, NEW, 0), (0, "other@example.com", 1)]
     ]
@@ -274,6 +275,7 @@ def test_erasing_takes_the_name_off_every_comment(site, shop, visitor):
     comments = json.loads(site.evaluate("echo json_encode(array_map('get_comment', array_slice($argv, 1)));", *ids))
     left = [(each["comment_author"], each["comment_author_email"], each["user_id"]) for each in comments]
     assert left == [("Anonymous", "", "0")] * 3 + [("Bob", "other@example.com", "0")]
+    assert "bob" not in json.dumps(comments[:3]).lower()
 
 
 @pytest.mark.parametrize("running_site", [Django], indirect=True)

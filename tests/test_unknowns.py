@@ -126,6 +126,18 @@ def test_one_mail_serves_both_a_request_and_the_resubmission(shop, server, unkno
     assert shop.resolutions == ["resubmitted"]
 
 
+def test_a_request_that_the_signup_cap_holds_back_does_not_delay_the_resubmission(shop, server):
+    shop.configure(signup_mails_per_hour=1)
+    server.script.append("drop")
+    for seconds in (100, 201):
+        shop.ask(ANN)
+        shop.send()
+        shop.skip(seconds)
+    shop.send()
+    first, again = server.mails
+    assert (again.id, shop.resolutions) == (first.id, ["resubmitted"])
+
+
 def test_the_wait_is_the_running_senders(shop, server, unknown):
     shop.configure(unknown_wait=5000)
     shop.skip(400)
