@@ -1,5 +1,5 @@
 -- Times are milliseconds since 1970, UTC. AUTOINCREMENT keeps ids from being reused.
-PRAGMA user_version = 2;
+PRAGMA user_version = 3;
 
 -- People ---------------------------------------------------------------------------------------
 
@@ -15,7 +15,8 @@ CREATE TABLE accounts (
     imported       INTEGER NOT NULL DEFAULT 0,
     external_id    TEXT,
     created_at     INTEGER NOT NULL,
-    asked_at       INTEGER
+    asked_at       INTEGER,
+    terms_accepted_at INTEGER
 ) STRICT;
 -- No request updates this index, because that would make some addresses slower and reveal which exist.
 CREATE INDEX accounts_by_age ON accounts (state IN ('stranger', 'unconfirmed'), created_at);

@@ -10,7 +10,7 @@ import time
 
 from bench import bridges, faults, floods, scale, speed, storage, timing
 from bench.systems import WORK, python_of
-from shopdoor.assets import PACKAGE
+from shopdoor import PACKAGE
 
 PARTS = {
     part.__name__: part

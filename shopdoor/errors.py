@@ -1,3 +1,6 @@
+"""What goes wrong: a Problem for a person to put right, or a log line, with ids and never an address or a link."""
+
+import logging
 import traceback
 
 
@@ -10,3 +13,15 @@ def describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
     return f"{type(error).__name__}{place}"
+
+
+log = logging.getLogger("shopdoor")
+
+
+def log_to_stderr(level: int) -> None:
+    if not log.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+        log.addHandler(handler)
+    log.setLevel(level)
+    log.propagate = False

@@ -5,18 +5,17 @@ import os
 import pwd
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
-from shopdoor.assets import ASSETS
-from shopdoor.clock import Clock, system_clock
-from shopdoor.database import Database
+from shopdoor import ASSETS
+from shopdoor.clock import Clock, is_future, system_clock
+from shopdoor.database import Database, try_lock
 from shopdoor.errors import Problem
 from shopdoor.keys import Keys
-from shopdoor.locks import try_lock
-from shopdoor.settings import Settings
-from shopdoor.settings_file import load_settings
+from shopdoor.settings import Settings, load_settings
 
 DEPLOY = "deploy"
 SETTINGS, KEY, DATABASE = "settings.env", "secret.key", "shopdoor.sqlite3"
@@ -110,3 +109,21 @@ def write_private(path: Path, text: str) -> None:
 
 def write_key(path: Path) -> None:
     write_private(path / KEY, secrets.token_hex(32) + "\n")
+
+
+HEARTBEATS = "heartbeats"
+Heartbeat = Literal["form_failed", "overloaded", "shop_asked", "backed_up"]
+
+
+def note_heartbeat(home: Path, name: Heartbeat, now: int) -> None:
+    with suppress(OSError):  # the caller's own work matters more
+        (home / HEARTBEATS).mkdir(0o700, exist_ok=True)
+        (home / HEARTBEATS / name).touch(0o600)
+        os.utime(home / HEARTBEATS / name, ns=(now * 10**6,) * 2)
+
+
+def last_heartbeat(home: Path, name: Heartbeat, now: int) -> int | None:
+    with suppress(OSError):
+        at = (home / HEARTBEATS / name).stat().st_mtime_ns // 10**6
+        return None if is_future(at, now) else at
+    return None

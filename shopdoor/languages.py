@@ -10,7 +10,7 @@ from functools import cached_property
 from gettext import GNUTranslations, NullTranslations
 from pathlib import Path
 
-from shopdoor.assets import PACKAGE
+from shopdoor import PACKAGE
 from shopdoor.errors import Problem
 
 SHIPPED = PACKAGE / "translations"

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 import trustme
 
-from shopdoor.sending.transports.common import deadline_socket
+from shopdoor.transports import deadline_socket
 from tests.support.mail_server import MailServer
 from tests.support.shop import Shop
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from shopdoor import heartbeats
+from shopdoor.home import note_heartbeat
 from tests.support.shop import sign_up, wait_for
 
 ANN = "ann@example.com"
@@ -117,10 +117,10 @@ def test_the_rehearsal_leaves_nothing_behind(shop):
 
 def test_a_failed_page_and_stopped_backups(shop):
     for name in ("form_failed", "backed_up"):
-        heartbeats.note(shop.path, name, shop.now())
+        note_heartbeat(shop.path, name, shop.now())
     assert after(shop, 0) == ["forms_failing"]
     assert (after(shop, 2 * DAY - 60), after(shop, 120)) == ([], ["backups_stopped"])
-    heartbeats.note(shop.path, "backed_up", shop.now())
+    note_heartbeat(shop.path, "backed_up", shop.now())
     assert shop.alerts == []
 
 

@@ -9,8 +9,8 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 
-from shopdoor import heartbeats
 from shopdoor.accounts import customers
+from shopdoor.home import last_heartbeat
 from tests.support.bridged import Django, WordPress
 from tests.support.http import Browser
 from tests.support.shop import OTHER_PASSWORD, PASSWORD, ROOT, free_port
@@ -117,7 +117,7 @@ def test_from_export_to_erasure(site, shop, visitor):
     assert ann.submit(login, email=ANN, password=OLD_PASSWORD).headers["Location"] == f"{site.origin}/?page=2"
     for _ in ("signs in", "stays in"):
         assert ann.sees("user", "email", "orders", "basket") == (user, ANN, 1, "tea")
-    assert heartbeats.last(shop.path, "shop_asked", shop.now())
+    assert last_heartbeat(shop.path, "shop_asked", shop.now())
 
     ann.change_address(NEW, OLD_PASSWORD)
     site.follow_changes()

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shopdoor.errors import Problem
-from shopdoor.settings_file import FIELDS, load_settings, quote, read_file
+from shopdoor.settings import FIELDS, load_settings, quote, read_file
 from tests.support.http import Browser
 from tests.support.shop import (
     ADMIN,

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shopdoor.web.typing_help import suggestion
+from shopdoor.addresses import suggestion
 from tests.support.shop import OTHER_PASSWORD, PASSWORD, text_of
 
 ANN, NEW = "ann@example.com", "new@example.org"

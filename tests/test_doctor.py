@@ -11,7 +11,7 @@ import pytest
 import trustme
 from PIL import Image
 
-from shopdoor import heartbeats
+from shopdoor.home import note_heartbeat
 from tests.support.doctor import Doctor, Site
 from tests.support.mail_server import MailServer
 from tests.support.shop import ADMIN, ROOT, free_port, is_listening, running, wait_for
@@ -129,7 +129,7 @@ def test_a_connected_shop_must_be_asking(shop, doctor):
     shop.send()
     shop.cli("connect", "django")
     assert "bridge has never asked" in doctor.problems()
-    heartbeats.note(shop.path, "shop_asked", shop.now())
+    note_heartbeat(shop.path, "shop_asked", shop.now())
     assert doctor.problems() == ""
 
 

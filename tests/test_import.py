@@ -23,8 +23,7 @@ from shopdoor.accounts import hashes
 from shopdoor.addresses import clean_address
 from shopdoor.data.columns import choose_columns
 from shopdoor.data.customer_file import read_customers
-from shopdoor.data.spreadsheet import escape_cell, unescape_cell
-from shopdoor.data.tables import Row
+from shopdoor.data.tables import Row, escape_cell, unescape_cell
 from shopdoor.errors import Problem
 from tests.support.shop import OTHER_PASSWORD, PASSWORD, Shop
 

@@ -9,7 +9,7 @@ from babel.messages.pofile import read_po
 from shopdoor.accounts.passwords import check_new_password
 from shopdoor.errors import Problem
 from shopdoor.languages import PLACEHOLDER, SHIPPED, shipped
-from shopdoor.outbox.purposes import Purpose
+from shopdoor.outbox.rows import Purpose
 from shopdoor.sending.compose import Composer
 from tests.support.shop import PASSWORD, ROOT, text_of
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from shopdoor.sending.contract import Question
-from shopdoor.sending.transports.common.postfix_log import look_up
+from shopdoor.transports.contract import Question
+from shopdoor.transports.postfix_log import look_up
 from tests.support.shop import free_port, is_listening, program, sign_up, wait_for
 
 KEY = "00ff" * 8

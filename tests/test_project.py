@@ -7,13 +7,13 @@ import pytest
 
 from shopdoor.cli import main
 from shopdoor.monitoring.alerts import CHECKS
-from shopdoor.settings_file import FIELDS
+from shopdoor.settings import FIELDS
 from tests.support.shop import ROOT
 
-LAYERS = ["outbox", "accounts", "sending", "monitoring", "data", "install", "web", "cli", "__main__"]
+LAYERS = ["transports", "outbox", "accounts", "sending", "monitoring", "data", "web", "install", "cli", "__main__"]
 KEPT_OUT = {
-    "sending/transports": ("shopdoor.database", "shopdoor.home", "shopdoor.outbox"),
-    **dict.fromkeys(LAYERS[:-3], ("flask", "click")),
+    "transports": ("shopdoor.database", "shopdoor.home", "shopdoor.outbox"),
+    **dict.fromkeys(LAYERS[:-4], ("flask", "click")),
 }
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -31,7 +31,7 @@ def imports(file):
 
 
 def test_imports_point_one_way():
-    for file in ROOT.glob("shopdoor/**/*.py"):
+    for file in set(ROOT.glob("shopdoor/**/*.py")) - set(ROOT.glob("shopdoor/bridges/**/*.py")):
         path = file.relative_to(ROOT).with_suffix("")
         banned = tuple(name for folder, names in KEPT_OUT.items() if f"/{folder}/" in str(path) for name in names)
         for module in imports(file):

@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from shopdoor import database, locks
-from shopdoor.data import erasing
+from shopdoor import database
+from shopdoor.accounts import customers
+from shopdoor.database import try_lock
 from tests.support.shop import PASSWORD, text_of, wait_for
 
 ANN, HOUR, DAY = "ann.unusual@example.com", 3600, 86400
@@ -178,11 +179,11 @@ def test_a_shop_that_is_never_quiet_rebuilds_within_a_day_and_only_once(shop):
 def test_a_stale_copy_that_a_reader_keeps_from_the_command_goes_with_the_next_run(shop, monkeypatch):
     shop.customer(ANN)
     leave_stale_copy(shop)
-    monkeypatch.setattr(erasing, "READER_TIMEOUT", 0.1)
+    monkeypatch.setattr(customers, "READER_TIMEOUT", 0.1)
     with closing(sqlite3.connect(shop.home.db.path)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM accounts").fetchall()
-        assert not erasing.erase_now(shop.home, ANN)
+        assert not customers.erase_now(shop.home, ANN)
     shop.send()
     assert shop.files_holding(ANN) == []
 
@@ -193,7 +194,7 @@ def test_no_checkpoint_runs_without_the_write_lock(shop, monkeypatch):
     def note_checkpoint(statement):
         if "wal_checkpoint" in statement:
             folder = os.open(shop.path, os.O_RDONLY)
-            lock_was_free.append(locks.try_lock(folder, fcntl.LOCK_EX))
+            lock_was_free.append(try_lock(folder, fcntl.LOCK_EX))
             os.close(folder)
 
     def traced(path):

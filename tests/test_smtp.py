@@ -12,11 +12,11 @@ from email.header import decode_header, make_header
 import pytest
 import trustme
 
-from shopdoor.sending.contract import Mail, Unavailable
-from shopdoor.sending.transports import transport_for
-from shopdoor.sending.transports.common.mime import serialise
-from shopdoor.sending.transports.common.smtp_replies import Reply, refusal
-from shopdoor.settings_file import build_settings
+from shopdoor.settings import build_settings
+from shopdoor.transports import transport_for
+from shopdoor.transports.contract import Mail, Unavailable
+from shopdoor.transports.mime import serialise
+from shopdoor.transports.smtp_replies import Reply, refusal
 from tests.support.mail_server import MailServer
 from tests.support.shop import BASICS, free_port
 

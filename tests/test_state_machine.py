@@ -22,12 +22,11 @@ from hypothesis.stateful import (
 from shopdoor.accounts import customers, links, requests
 from shopdoor.monitoring import cards
 from shopdoor.outbox import decisions
-from shopdoor.reasons import Reason
 from shopdoor.sending import maintenance
-from shopdoor.sending.contract import Result
 from shopdoor.sending.dispatch import Dispatcher
 from shopdoor.sending.lease import Lease
-from shopdoor.sending.transports import transport_for
+from shopdoor.transports import transport_for
+from shopdoor.transports.contract import Reason, Result
 from tests.support.shop import Shop
 
 ADDRESSES = ["ann@example.com", "bob@example.com"]

@@ -15,8 +15,8 @@ import pytest
 from shopdoor import migrations
 from shopdoor.database import SCHEMA_VERSION
 from shopdoor.errors import Problem
-from shopdoor.install.closed_paths import closed_paths
-from shopdoor.install.upgrade import upgrade
+from shopdoor.install.deploy import closed_paths
+from shopdoor.install.setup import upgrade
 from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, ROOT, text_of, wait_for
 
 ANN = "ann@example.com"

@@ -1,11 +1,17 @@
 """Admins are not customers: only the command line creates one, sets its password or resets its second factor."""
 
+import re
+
+import pyotp
+
 from shopdoor import audit
-from shopdoor.accounts import limits, passwords, second_factor, signins
+from shopdoor.accounts import limits, passwords, signins
 from shopdoor.audit import Event
+from shopdoor.clock import SECOND
 from shopdoor.database import Tx
 from shopdoor.errors import Problem
 from shopdoor.home import Home
+from shopdoor.keys import Keys
 
 
 def save_admin(home: Home, email: str, password: str) -> None:
@@ -42,7 +48,7 @@ def sign_in(home: Home, guess: signins.Guess, code: str) -> str | None:
         if tx.value("SELECT password_hash FROM admins WHERE id = :id", id=admin.id) != admin.password_hash:
             return None  # it was changed, or the admin removed, while it was being checked
         limits.count_guess(tx, _code_guesses(home, guess.email))
-        if not second_factor.admits(tx, home.keys, admin.id, code):
+        if not passes_second_factor(tx, home.keys, admin.id, code):
             audit.record(tx, Event.admin_sign_in_failed, admin_id=admin.id)
             return None
         limits.forget_guesses(tx, _code_guesses(home, guess.email))
@@ -55,8 +61,8 @@ def turn_on_second_factor(tx: Tx, home: Home, signin: str, secret: str, code: st
     admin = signins.admin_for(tx, home.keys, signin)
     if admin is None:
         raise Problem("You were signed out meanwhile. Sign in again.")
-    second_factor.store(tx, home.keys, admin.id, secret)
-    if not second_factor.admits(tx, home.keys, admin.id, code):
+    store_second_factor(tx, home.keys, admin.id, secret)
+    if not passes_second_factor(tx, home.keys, admin.id, code):
         raise Problem("Enter the code that the app shows now. If it still fails, check the phone's clock.")
     _end_signins(tx, admin.id)
     audit.record(tx, Event.second_factor_set, admin_id=admin.id)
@@ -66,7 +72,7 @@ def turn_on_second_factor(tx: Tx, home: Home, signin: str, secret: str, code: st
 def reset_second_factor(tx: Tx, home: Home, email: str) -> None:
     """The sign-ins end too, since one may be on the lost phone."""
     admin_id = _id_of(tx, email)
-    second_factor.store(tx, home.keys, admin_id, None)
+    store_second_factor(tx, home.keys, admin_id, None)
     _end_signins(tx, admin_id)
     limits.forget_guesses(tx, _code_guesses(home, email))
     audit.record(tx, Event.second_factor_reset, admin_id=admin_id)
@@ -86,3 +92,48 @@ def _id_of(tx: Tx, email: str) -> int:
 
 def _end_signins(tx: Tx, admin_id: int) -> None:
     tx.run("DELETE FROM signins WHERE admin_id = :id", id=admin_id)
+
+
+_STEP = 30 * SECOND
+
+
+def proposed_secret(earlier: str) -> str:
+    """The one that the admin may have scanned already, or else a new one."""
+    return earlier if re.fullmatch("[A-Z2-7]{32}", earlier) else pyotp.random_base32()
+
+
+def provisioning_uri(secret: str, email: str, shop_name: str) -> str:
+    return pyotp.TOTP(secret).provisioning_uri(email, issuer_name=shop_name.replace(":", " "))
+
+
+def _secret(tx: Tx, keys: Keys, admin_id: int) -> str | None:
+    """One that another key sealed counts as none, so that a lost key locks nobody out."""
+    sealed = tx.value("SELECT totp_secret FROM admins WHERE id = :id", id=admin_id)
+    return keys.totp.unseal(sealed, b"%d" % admin_id) if sealed else None
+
+
+def has_second_factor(tx: Tx, keys: Keys, admin_id: int) -> bool:
+    return _secret(tx, keys, admin_id) is not None
+
+
+def lost_second_factor(tx: Tx, keys: Keys, admin_id: int) -> bool:
+    """It is off only because the key that sealed it is gone."""
+    was_set = tx.value("SELECT totp_secret NOT NULL FROM admins WHERE id = :id", id=admin_id)
+    return bool(was_set) and not has_second_factor(tx, keys, admin_id)
+
+
+def store_second_factor(tx: Tx, keys: Keys, admin_id: int, secret: str | None) -> None:
+    sealed = keys.totp.seal(secret, b"%d" % admin_id) if secret else None
+    tx.run("UPDATE admins SET totp_secret = :sealed, totp_step = NULL WHERE id = :id", id=admin_id, sealed=sealed)
+
+
+def passes_second_factor(tx: Tx, keys: Keys, admin_id: int, typed: str) -> bool:
+    """Whether the admin needs no code, or has typed a fresh one. That uses it up, and all earlier ones."""
+    secret = _secret(tx, keys, admin_id)
+    if secret is None:
+        return True
+    code, now = "".join(typed.split()), tx.now // _STEP
+    use = "UPDATE admins SET totp_step = :step WHERE id = :id AND coalesce(totp_step, 0) < :step"
+    # The phone's clock may be one step out.
+    steps = (step for step in (now - 1, now, now + 1) if pyotp.HOTP(secret).verify(code, counter=step))
+    return any(tx.run(use, id=admin_id, step=step) for step in steps)

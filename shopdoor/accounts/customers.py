@@ -1,14 +1,19 @@
 """Changes to a customer's account. The caller commits."""
 
+import hmac
+import secrets
+from collections.abc import Callable, Iterable
+
 from shopdoor import audit, rebuilding
-from shopdoor.accounts import changes, former_addresses, signins
+from shopdoor.accounts import changes, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
 from shopdoor.clock import MINUTE
 from shopdoor.database import Tx
+from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.outbox import intents
-from shopdoor.outbox.purposes import Purpose
+from shopdoor.outbox.rows import Purpose
 
 SECOND_TAP = MINUTE  # for so long, a form that is sent again is answered as it was the first time
 
@@ -61,7 +66,7 @@ def change_address(tx: Tx, home: Home, account: Account, new_email: str, languag
         remove(tx, unconfirmed.id)
     tx.run("UPDATE accounts SET email = :email WHERE id = :id", id=account.id, email=new_email)
     rebuilding.owe(tx)
-    former_addresses.remember(tx, account.email)
+    remember_former_address(tx, account.email)
     changes.record(tx, account.id, "address_changed")
     confirm(tx, account.id)
     intents.revoke_links(tx, account.id)
@@ -123,6 +128,55 @@ def erase(tx: Tx, account: Account, admin_id: int | None = None) -> None:
     if account.state in ("active", "disabled"):  # the shop has met no others
         changes.record(tx, account.id, "erased")
     remove(tx, account.id)
-    former_addresses.remember(tx, account.email)
+    remember_former_address(tx, account.email)
     tx.run("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", id=account.public_id)
     audit.record(tx, Event.erased, account.id, admin_id=admin_id)
+
+
+_SALT = 16  # bytes
+
+
+def _fingerprint(salt: bytes, email: str) -> bytes:
+    return salt + hmac.digest(salt, email.lower().encode(), "sha256")[:16]
+
+
+def remember_former_address(tx: Tx, email: str) -> None:
+    any_earlier = tx.value("SELECT fingerprint FROM former_addresses LIMIT 1")
+    add_former_addresses(tx, [_fingerprint(any_earlier[:_SALT] if any_earlier else secrets.token_bytes(_SALT), email)])
+
+
+def former_addresses(tx: Tx) -> list[bytes]:
+    return tx.column("SELECT fingerprint FROM former_addresses")
+
+
+def add_former_addresses(tx: Tx, new: Iterable[bytes]) -> None:
+    tx.run_many("INSERT INTO former_addresses VALUES (:each) ON CONFLICT DO NOTHING", [{"each": each} for each in new])
+
+
+def former_address_matcher(tx: Tx) -> Callable[[str], bool]:
+    """Tells whether an address is on the list. A restore can leave the list with more than one salt."""
+    known = set(former_addresses(tx))
+    salts = {fingerprint[:_SALT] for fingerprint in known}
+    return lambda email: any(_fingerprint(salt, email) in known for salt in salts)
+
+
+READER_TIMEOUT = 15  # seconds
+
+
+def erase_now(home: Home, email: str) -> bool:
+    """For the command, which rebuilds the file at once. False if a long reader keeps old pages there for now."""
+    with home.db.write() as tx:
+        account = by_address(tx, email)
+        if account is None:
+            raise Problem("No customer has that address. For an admin, use `shopdoor admin remove`.")
+        erase(tx, account)
+    rebuilding.rebuild(home.db)
+    return home.db.empty_wal(READER_TIMEOUT)
+
+
+def erase_by_id(home: Home, account_id: int, admin_id: int | None = None) -> None:
+    """For a page. It overwrites the row, and leaves the rebuild that removes any stale copy to the sender."""
+    with home.db.write() as tx:
+        if account := by_id(tx, account_id):
+            erase(tx, account, admin_id)
+    home.db.empty_wal(timeout=0.2)

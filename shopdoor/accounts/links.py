@@ -9,8 +9,7 @@ from shopdoor.audit import Event
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.outbox import intents
-from shopdoor.outbox.purposes import Purpose
-from shopdoor.outbox.rows import Intent
+from shopdoor.outbox.rows import Intent, Purpose
 
 
 class DeadLink(Exception):

@@ -9,7 +9,7 @@ from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.outbox import intents
 from shopdoor.outbox.intents import Request
-from shopdoor.outbox.purposes import Purpose
+from shopdoor.outbox.rows import Purpose
 
 # For each state of an account: the link that it gets, and whether that is mailed.
 _LINK_FOR = {

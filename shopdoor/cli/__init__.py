@@ -2,12 +2,12 @@
 
 import click
 
-from shopdoor.cli import admins, connect, data, running, setup
+from shopdoor.cli import data, running, setup
 from shopdoor.cli.common import home_option
 
 
 @click.group(
-    commands=[*setup.COMMANDS, connect.connect, admins.admin, *running.COMMANDS, *data.COMMANDS],
+    commands=[*setup.COMMANDS, *running.COMMANDS, *data.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="shopdoor")

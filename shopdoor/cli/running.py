@@ -11,9 +11,8 @@ from contextlib import closing
 import click
 
 from shopdoor.cli.common import Command, given_home, home_path
-from shopdoor.errors import Problem
+from shopdoor.errors import Problem, log_to_stderr
 from shopdoor.home import open_home
-from shopdoor.logs import log_to_stderr
 from shopdoor.monitoring import alerts
 from shopdoor.monitoring.status import current_status
 from shopdoor.outbox.counts import totals
@@ -26,7 +25,7 @@ from shopdoor.settings import BIND
 @click.option("--workers", default=2, show_default=True, type=click.IntRange(1, 64), metavar="N")
 def serve(bind: str, workers: int) -> None:
     """Serve the pages with gunicorn, for a proxy to sit in front of."""
-    from shopdoor.cli.server import Server
+    from shopdoor.cli.worker import Server
     from shopdoor.web import create_app
 
     if not re.fullmatch(r"unix:.+|.*:\d+", bind):

@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
-from shopdoor import audit, heartbeats, migrations, rebuilding
-from shopdoor.accounts import admins, customers, former_addresses
+from shopdoor import audit, migrations, rebuilding
+from shopdoor.accounts import admins, customers
 from shopdoor.accounts.rows import Account, Admin
 from shopdoor.clock import local, system_clock
 from shopdoor.database import Database, DatabaseProblem, Tx
@@ -27,6 +27,7 @@ from shopdoor.home import (
     SETTINGS,
     check_owner,
     lock_home,
+    note_heartbeat,
     open_database,
     write_key,
 )
@@ -77,7 +78,7 @@ def back_up_dated(home: Path, folder: Path, keep: int) -> Path:
     folder.mkdir(0o700, exist_ok=True)
     target = folder / f"shopdoor-{_timestamp()}.zip"
     back_up(home, target)
-    heartbeats.note(home, "backed_up", system_clock())
+    note_heartbeat(home, "backed_up", system_clock())
     for old in sorted(set(folder.glob(_DATED)) - {target}, reverse=True)[keep - 1 :]:
         old.unlink()
     return target
@@ -175,13 +176,13 @@ def _catch_up(db: Database, home: Path) -> None:
                 "SELECT id, admin_id, event FROM audit WHERE event IN ('admin_saved', 'admin_removed')"
             )
             last_ids += tx.tuples("SELECT name, seq FROM sqlite_sequence")
-            former += former_addresses.fingerprints(tx)
+            former += customers.former_addresses(tx)
     with db.exclusive() as sqlite:
         sqlite.execute("PRAGMA journal_mode = WAL")
         migrations.keep_ids_unused(sqlite, last_ids)
     with db.write() as tx:
         end_all_access(tx)
-        former_addresses.add(tx, former)
+        customers.add_former_addresses(tx, former)
         tx.run_many("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", [{"id": each} for each in erased])
         for account in tx.rows(Account, "SELECT * FROM accounts WHERE public_id IN erasures"):
             customers.erase(tx, account)

@@ -12,8 +12,7 @@ from shopdoor.accounts import hashes, passwords
 from shopdoor.addresses import clean_address
 from shopdoor.clock import SECOND
 from shopdoor.data.columns import ALLOWED, BARRED, EMPTY, NO, YES, Columns, fold, unused_state
-from shopdoor.data.spreadsheet import unescape_cell
-from shopdoor.data.tables import Row
+from shopdoor.data.tables import Row, unescape_cell
 from shopdoor.errors import Problem
 
 # Letters and digits with single marks between them. Only the top-level domain can make such an address invalid.

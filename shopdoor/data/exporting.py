@@ -8,7 +8,7 @@ import msgspec
 from shopdoor import audit
 from shopdoor.accounts import customers, requests
 from shopdoor.clock import iso
-from shopdoor.data.spreadsheet import escape_cell
+from shopdoor.data.tables import escape_cell
 from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.outbox import intents, resolutions

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from shopdoor import audit
-from shopdoor.accounts import customers, former_addresses
+from shopdoor.accounts import customers
 from shopdoor.data.customer_file import Customer
 from shopdoor.database import Tx
 from shopdoor.home import Home
@@ -51,7 +51,7 @@ class Import:
         self._home, self._on_left_out, self._update, self._dry_run = home, on_left_out, update, dry_run
         self._totals = Totals()
         with home.db.read() as tx:
-            self._is_former = former_addresses.matcher(tx)
+            self._is_former = customers.former_address_matcher(tx)
 
     def run(self, rows: Iterator[Customer]) -> Totals:
         audited = self._dry_run

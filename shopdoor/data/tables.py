@@ -1,6 +1,7 @@
-"""The rows of a CSV or Excel file, as shops and spreadsheets save them."""
+"""CSV and Excel files, as shops and spreadsheets save them."""
 
 import csv
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -153,3 +154,15 @@ def _cell_text(value: object) -> str:
     if isinstance(value, int | float) and abs(value) >= 10**15:
         return f"{value:E}"  # a spreadsheet keeps 15 digits, and a CSV shows the loss in this way
     return "" if value is None else str(value)
+
+
+_RISKY = re.compile(r"'+\d|'*\s*[-=+@]|'*[\t\r]")
+
+
+def escape_cell(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _RISKY.match(cell) else cell
+
+
+def unescape_cell(text: str) -> str:
+    """Also drops the apostrophe that Shopify puts before a long number."""
+    return text[1:] if text.startswith("'") and (text[1:2].isdecimal() or _RISKY.match(text, 1)) else text

@@ -1,15 +1,28 @@
-"""Creating a home."""
+"""Creating a home, and bringing one up to this release."""
 
+import fcntl
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
-from shopdoor.database import create_database
+from shopdoor import migrations
+from shopdoor.data import backups
+from shopdoor.database import SCHEMA_VERSION, create_database
 from shopdoor.errors import Problem
-from shopdoor.home import DATABASE, IN_USE, OVERRIDES, SETTINGS, check_owner, write_key, write_private
+from shopdoor.home import (
+    DATABASE,
+    IN_USE,
+    OVERRIDES,
+    SETTINGS,
+    check_owner,
+    lock_home,
+    open_database,
+    write_key,
+    write_private,
+)
 from shopdoor.install import deploy
 from shopdoor.languages import Languages
-from shopdoor.settings import BIND, PREFIX, SHOP, Settings
-from shopdoor.settings_file import FIELDS, build_settings, quote
+from shopdoor.settings import BIND, FIELDS, PREFIX, SHOP, Settings, build_settings, quote
 
 
 def check_empty(home: Path) -> None:
@@ -42,3 +55,15 @@ def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: st
     create_database(home / DATABASE)
     write_private(home / SETTINGS, deploy.render("settings.env.txt", line=line))
     deploy.write_missing(home, settings, bind, shop)
+
+
+def upgrade(home: Path, folder: Path = migrations.MIGRATIONS, target: int = SCHEMA_VERSION) -> Path | None:
+    """Return the backup taken first, or None if there was nothing to do."""
+    with closing(open_database(home)) as db:
+        if not migrations.pending(db, target):
+            return None
+        with lock_home(home, fcntl.LOCK_EX):
+            backup = backups.new_folder_aside(home) / "before-upgrade.zip"
+            backups.back_up(home, backup)
+            migrations.retire_overrides(home, migrations.migrate(db, folder, target))
+        return backup

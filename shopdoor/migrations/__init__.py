@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from shopdoor.assets import SCHEMA
+from shopdoor import SCHEMA
 from shopdoor.database import SCHEMA_VERSION, Database
 from shopdoor.errors import Problem
 

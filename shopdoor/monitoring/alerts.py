@@ -9,17 +9,17 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-from shopdoor import heartbeats
 from shopdoor.clock import DAY, HOUR, MINUTE
 from shopdoor.database import Tx
+from shopdoor.home import last_heartbeat
 from shopdoor.monitoring.status import GRACE, RECENT, Status
 from shopdoor.monitoring.wording import plural
 from shopdoor.outbox import counts, deliveries, leases, queue
 from shopdoor.outbox.history import load_history
 from shopdoor.outbox.signup_cap import Room
-from shopdoor.reasons import Reason
 from shopdoor.sending.blame import SEVERAL
 from shopdoor.sending.plan import Action, expected_step
+from shopdoor.transports.contract import Reason
 
 Finding = tuple[str, str] | None
 Check = Callable[[Tx, Status], Finding]
@@ -58,7 +58,7 @@ def _alert(check: Check) -> Check:
 
 @_alert
 def forms_failing(tx: Tx, status: Status) -> Finding:
-    failed_at = heartbeats.last(tx.db.path.parent, "form_failed", tx.now)
+    failed_at = last_heartbeat(tx.db.path.parent, "form_failed", tx.now)
     message = "A customer's page, or the sender's trial of the forms, failed in the last 15 minutes."
     remedy = "Run `shopdoor doctor`. The service's log names the page and the cause."
     return (message, remedy) if failed_at and failed_at > tx.now - 15 * MINUTE else None
@@ -66,7 +66,7 @@ def forms_failing(tx: Tx, status: Status) -> Finding:
 
 @_alert
 def forms_overloaded(tx: Tx, status: Status) -> Finding:
-    refused_at = heartbeats.last(tx.db.path.parent, "overloaded", tx.now)
+    refused_at = last_heartbeat(tx.db.path.parent, "overloaded", tx.now)
     message = "In the last minute, more forms were posted at once than could wait, so some were told to try again."
     remedy = "If it lasts, look in your proxy's log for a bot, and block it there."
     return (message, remedy) if refused_at and refused_at > tx.now - MINUTE else None
@@ -208,7 +208,7 @@ def links_unused(tx: Tx, status: Status) -> Finding:
 
 @_alert
 def backups_stopped(tx: Tx, status: Status) -> Finding:
-    backed_up = heartbeats.last(tx.db.path.parent, "backed_up", tx.now)
+    backed_up = last_heartbeat(tx.db.path.parent, "backed_up", tx.now)
     message = "The nightly backup has not succeeded for over two days."
     remedy = "Run its line in deploy/crontab by hand to see why. If you stopped it, delete heartbeats/backed_up."
     return (message, remedy) if backed_up and backed_up < tx.now - 2 * DAY else None

@@ -13,8 +13,8 @@ from shopdoor.outbox import attempts, deliveries, intents, resolutions
 from shopdoor.outbox.deliveries import Delivery
 from shopdoor.outbox.history import load_history
 from shopdoor.outbox.rows import Attempt, Intent
-from shopdoor.sending.contract import message_id
-from shopdoor.sending.transports import transport_for
+from shopdoor.transports import transport_for
+from shopdoor.transports.contract import message_id
 
 MOST_INTENTS = 25
 _REQUESTS = "'signup_asked', 'reset_asked', 'ask_ignored', 'move_asked', 'link_sent', 'recovery_asked'"

@@ -5,10 +5,10 @@ from shopdoor.monitoring.status import current_status
 from shopdoor.monitoring.wording import Times
 from shopdoor.outbox import leases
 from shopdoor.outbox.history import History
-from shopdoor.outbox.purposes import Purpose
-from shopdoor.reasons import Reason
+from shopdoor.outbox.rows import Purpose
 from shopdoor.sending.plan import Action, Step, expected_step, next_step, requested_at
 from shopdoor.settings import Settings
+from shopdoor.transports.contract import Reason
 
 NOTHING_MORE = "Nothing more is sent unless it is asked for again."
 _DUE = {

@@ -6,12 +6,12 @@ from shopdoor.clock import MINUTE
 from shopdoor.database import Tx
 from shopdoor.outbox import attempts, faults, leases, signup_cap
 from shopdoor.outbox.rows import Attempt
-from shopdoor.reasons import Reason
 from shopdoor.sending import backlog
 from shopdoor.sending.blame import SEVERAL
 from shopdoor.sending.plan import Rules
-from shopdoor.sending.transports import transport_for
 from shopdoor.settings import Settings
+from shopdoor.transports import transport_for
+from shopdoor.transports.contract import Reason
 
 GRACE = 5 * MINUTE  # how long something may be late before it is an alert
 RECENT = 20 * MINUTE  # longer than the longest back-off

@@ -3,7 +3,7 @@
 from shopdoor.database import Tx
 from shopdoor.outbox import queue, resolutions, signup_cap
 from shopdoor.outbox.rows import SELECT_ATTEMPTS, Attempt, Outcome
-from shopdoor.reasons import Reason
+from shopdoor.transports.contract import Reason
 
 
 def begin(

@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from shopdoor.database import Tx
-from shopdoor.outbox.rows import SELECT_ATTEMPTS, Attempt, BounceCategory, DeliveryStatus
+from shopdoor.outbox.rows import SELECT_ATTEMPTS, Attempt
+from shopdoor.transports.contract import BounceCategory, DeliveryStatus
 
 
 class Delivery(Struct, frozen=True):

@@ -7,8 +7,7 @@ from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.keys import Keys, new_token
 from shopdoor.outbox import queue, resolutions
-from shopdoor.outbox.purposes import SIGNUP, Purpose
-from shopdoor.outbox.rows import LINK_STATES, Intent
+from shopdoor.outbox.rows import LINK_STATES, SIGNUP, Intent, Purpose
 
 _LINK_WORKS = f"state IN {LINK_STATES} AND expires_at > :now AND created_at <= :now + {SLACK}"
 _ACTIVE = "SELECT * FROM intents WHERE account_id = :account AND purpose = :purpose AND state = 'active'"

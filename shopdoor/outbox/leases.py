@@ -6,7 +6,7 @@ from shopdoor import audit
 from shopdoor.clock import SLACK
 from shopdoor.database import Tx
 from shopdoor.outbox import attempts
-from shopdoor.reasons import Reason
+from shopdoor.transports.contract import Reason
 
 MOST_LIVE = 3
 

@@ -6,8 +6,7 @@ its client's earlier posts, so that a busy client's signups go last.
 
 from shopdoor.clock import MINUTE
 from shopdoor.database import Tx
-from shopdoor.outbox.purposes import NORMAL, SIGNUP, URGENT
-from shopdoor.outbox.rows import Intent
+from shopdoor.outbox.rows import NORMAL, SIGNUP, URGENT, Intent
 from shopdoor.outbox.signup_cap import Room
 
 _UNSETTLED = "SELECT intent_id FROM attempts WHERE outcome = 'unknown' AND settled = 0"

@@ -3,7 +3,7 @@
 from shopdoor.database import Tx
 from shopdoor.outbox import attempts, faults
 from shopdoor.outbox.rows import Attempt
-from shopdoor.reasons import Reason
+from shopdoor.transports.contract import Reason
 
 SEVERAL = 3
 

@@ -1,7 +1,9 @@
 """A mail's words. Nothing that a visitor typed goes into them, and the same inputs give the same bytes."""
 
+import io
 import re
 from functools import cached_property
+from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
@@ -9,9 +11,8 @@ from shopdoor.clock import local
 from shopdoor.home import Home
 from shopdoor.languages import ENGLISH, Language, Languages, current
 from shopdoor.languages import gettext as _
-from shopdoor.outbox.purposes import Purpose
-from shopdoor.sending.contract import Logo, Mail
-from shopdoor.sending.logo import mail_logo
+from shopdoor.outbox.rows import Purpose
+from shopdoor.transports.contract import Logo, Mail
 
 
 class Composer:
@@ -79,3 +80,25 @@ def _paragraphs(text: str, link: str) -> list[str]:
     """A line that holds only the link is a paragraph of its own, which the layout turns into the button."""
     lines = (line.strip() for line in text.splitlines())
     return re.split(r"\n{2,}", "\n".join(f"\n{line}\n" if line == link else line for line in lines).strip())
+
+
+_SIZE, _MARGIN = (640, 112), 8  # twice the size at which it is shown
+
+
+def mail_logo(file: Path) -> Logo | None:
+    """A small PNG on a background that sets it off, whatever colours the mail program picks. None if unreadable."""
+    from PIL import Image, ImageOps, ImageStat  # only a shop with a logo loads it
+
+    try:
+        # Mail programs show no SVG, so the owner puts a PNG beside it.
+        with Image.open(file.with_suffix(".png") if file.suffix.lower() == ".svg" else file) as opened:
+            logo = ImageOps.contain(opened.convert("RGBA"), (_SIZE[0] - 2 * _MARGIN, _SIZE[1] - 2 * _MARGIN))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return None  # no reason to hold up a customer's link
+    opacity = logo.getchannel("A")
+    is_light = opacity.getextrema()[0] == 0 and ImageStat.Stat(logo.convert("L"), opacity).mean[0] > 190
+    plate = Image.new("RGB", (logo.width + 2 * _MARGIN, _SIZE[1]), "#1d2125" if is_light else "white")
+    plate.paste(logo, (_MARGIN, (plate.height - logo.height) // 2), logo)
+    png = io.BytesIO()
+    plate.save(png, "PNG")
+    return Logo(png.getvalue(), "png")

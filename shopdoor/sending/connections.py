@@ -8,11 +8,9 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from shopdoor.clock import SECOND, monotonic
-from shopdoor.errors import describe
-from shopdoor.logs import log
-from shopdoor.reasons import Reason
-from shopdoor.sending.contract import Result, Session, Transport, Unavailable
+from shopdoor.errors import describe, log
 from shopdoor.sending.dispatch import Claim
+from shopdoor.transports.contract import Reason, Result, Session, Transport, Unavailable
 
 IDLE_TIMEOUT = 2 * SECOND
 STALLED_AFTER = 15 * SECOND

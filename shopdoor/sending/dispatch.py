@@ -6,18 +6,16 @@ from typing import NamedTuple
 from shopdoor import audit
 from shopdoor.clock import MINUTE, SECOND
 from shopdoor.database import Tx
-from shopdoor.errors import describe
+from shopdoor.errors import describe, log
 from shopdoor.home import Home
-from shopdoor.logs import log
 from shopdoor.outbox import attempts, faults, intents, leases, queue, resolutions, signup_cap
 from shopdoor.outbox.history import History, load_history
 from shopdoor.outbox.rows import Intent
-from shopdoor.reasons import STOPS_ALL_MAIL, Reason
 from shopdoor.sending import blame
 from shopdoor.sending.compose import Composer
-from shopdoor.sending.contract import Mail, Result, Transport
 from shopdoor.sending.lease import Lease
 from shopdoor.sending.plan import Action, Rules, Step, first_to_release, is_capped, next_step, step_if_reworded
+from shopdoor.transports.contract import STOPS_ALL_MAIL, Mail, Reason, Result, Transport
 
 
 class Claim(NamedTuple):

@@ -1,11 +1,10 @@
 """What each answer from the transport means for the run as a whole."""
 
 from shopdoor.clock import SECOND, monotonic
-from shopdoor.reasons import STOPS_ALL_MAIL, Reason
 from shopdoor.sending.blame import SEVERAL
-from shopdoor.sending.contract import Result
 from shopdoor.sending.dispatch import Claim
 from shopdoor.sending.throttle import Throttle
+from shopdoor.transports.contract import STOPS_ALL_MAIL, Reason, Result
 
 REFUSALS = (Reason.RECIPIENT, Reason.POLICY)
 _TOO_MANY_REFUSALS = 50  # in a row: a shop that is barred does not try its whole queue at once

@@ -1,11 +1,11 @@
 """What a run does besides sending: recovering dead runs, closing what has expired, deleting what is no longer kept."""
 
-from shopdoor import audit, heartbeats, markers, rebuilding
+from shopdoor import audit, markers, rebuilding
 from shopdoor.accounts import changes, customers, limits, requests, signins
 from shopdoor.clock import DAY, HOUR, is_future
 from shopdoor.database import DatabaseProblem, Tx
-from shopdoor.home import Home
-from shopdoor.logs import log
+from shopdoor.errors import log
+from shopdoor.home import Home, note_heartbeat
 from shopdoor.outbox import clock_repair, intents, leases, signup_cap
 from shopdoor.outbox.intents import Request
 from shopdoor.settings import Settings
@@ -76,7 +76,7 @@ def rehearse_forms(home: Home) -> None:
             account_id = tx.value("SELECT id FROM accounts WHERE email = :email", email=_NOBODY)
             signins.start(tx, home.keys, account_id=account_id)
     except DatabaseProblem:
-        heartbeats.note(home.path, "form_failed", home.db.clock())
+        note_heartbeat(home.path, "form_failed", home.db.clock())
         raise
 
 

@@ -7,11 +7,9 @@ from typing import NamedTuple, Self
 
 from shopdoor.clock import MINUTE, SECOND, doubling
 from shopdoor.outbox.history import History
-from shopdoor.outbox.purposes import SIGNUP
-from shopdoor.outbox.rows import Attempt, Intent
+from shopdoor.outbox.rows import SIGNUP, Attempt, Intent
 from shopdoor.outbox.signup_cap import Room
-from shopdoor.reasons import ENDS_THE_MAIL, STOPS_ALL_MAIL, Reason
-from shopdoor.sending.contract import Transport
+from shopdoor.transports.contract import ENDS_THE_MAIL, STOPS_ALL_MAIL, Reason, Transport
 
 FREE_RATE_REFUSALS = 5
 _SERVERS_FAILURES = {*STOPS_ALL_MAIL, Reason.RATE, Reason.RECONNECT}

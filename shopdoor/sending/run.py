@@ -7,21 +7,20 @@ from queue import Empty, SimpleQueue
 
 from shopdoor.clock import MINUTE, SECOND, monotonic
 from shopdoor.database import DatabaseProblem, Tx
+from shopdoor.errors import log
 from shopdoor.home import Home
-from shopdoor.logs import log
 from shopdoor.outbox import attempts, faults
-from shopdoor.reasons import Reason
-from shopdoor.sending import blame, bounces, maintenance
+from shopdoor.sending import blame, evidence, maintenance
 from shopdoor.sending.backlog import outstanding
 from shopdoor.sending.connections import Connected, ConnectFailed, Connection, Event, Pool, Submitted
-from shopdoor.sending.contract import Result
 from shopdoor.sending.dispatch import Claim, Claims, Dispatcher
+from shopdoor.sending.evidence import LookedUp, Lookups
 from shopdoor.sending.feedback import REFUSALS, Feedback
 from shopdoor.sending.lease import Lease
-from shopdoor.sending.lookups import LookedUp, Lookups
 from shopdoor.sending.plan import Rules
 from shopdoor.sending.throttle import Throttle
-from shopdoor.sending.transports import transport_for
+from shopdoor.transports import transport_for
+from shopdoor.transports.contract import Reason, Result
 
 POLL = 100  # milliseconds between looks at an empty queue
 
@@ -90,7 +89,7 @@ class Run:
 
     def _tidy_up(self) -> None:
         maintenance.rehearse_forms(self._home)
-        bounces.collect(self._home.db, self._transport)
+        evidence.collect_bounces(self._home.db, self._transport)
         maintenance.scrub(self._home)
 
     def _holds_lease(self) -> bool:

@@ -5,16 +5,15 @@ from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
 from shopdoor.accounts import customers, passwords, requests, signins
+from shopdoor.accounts.customers import erase_by_id
 from shopdoor.audit import Event
-from shopdoor.data.erasing import erase
 from shopdoor.database import Tx
 from shopdoor.languages import gettext as _
-from shopdoor.web import context, cookies
+from shopdoor.web import context
 from shopdoor.web.context import home
-from shopdoor.web.forms import ChangePasswordForm, Form, PasswordForm, SignInForm
+from shopdoor.web.forms import ChangePasswordForm, Form, PasswordForm, SignInForm, sign_in_again, start_signin
 from shopdoor.web.link import cancelled
 from shopdoor.web.shop import signed_in_account
-from shopdoor.web.signin import sign_in_again, start_signin
 
 pages = Blueprint("account", __name__)
 
@@ -61,7 +60,7 @@ def _second_tap() -> Response | None:
 
 def _still_signed_in(tx: Tx) -> None:
     """A reset may have ended this sign-in while a password was being hashed."""
-    if signins.customer_for(tx, home().keys, cookies.CUSTOMER.read()) is None:
+    if signins.customer_for(tx, home().keys, context.CUSTOMER.read()) is None:
         raise SignedOut
 
 
@@ -78,7 +77,7 @@ def _knows_password(form: Form, field: str) -> bool:
 
 
 def _signed_out(notice: str) -> Response:
-    return cookies.CUSTOMER.delete(context.go_back(notice, otherwise="visitor.login"))
+    return context.CUSTOMER.delete(context.go_back(notice, otherwise="visitor.login"))
 
 
 def _deleted() -> Response:
@@ -102,7 +101,7 @@ def logout() -> ResponseReturnValue:
     form, everywhere = Form(), request.endpoint == "account.logout_everywhere"
     if not form.validate_on_submit():
         return render_template("logout.html", form=form, everywhere=everywhere)
-    signins.sign_out(home(), cookies.CUSTOMER.read(), everywhere=everywhere)
+    signins.sign_out(home(), context.CUSTOMER.read(), everywhere=everywhere)
     context.unbind_forms()
     return _signed_out(_("You are signed out on every device.") if everywhere else _("You are signed out."))
 
@@ -161,5 +160,5 @@ def delete_account() -> ResponseReturnValue:
     form = PasswordForm()
     if not _knows_password(form, "password"):
         return render_template("delete-account.html", form=form)
-    erase(home(), g.customer.id)
+    erase_by_id(home(), g.customer.id)
     return _deleted()

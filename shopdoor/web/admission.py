@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from flask import Flask, g, request
 from werkzeug.exceptions import ServiceUnavailable
 
-from shopdoor import heartbeats
 from shopdoor.clock import SECOND
-from shopdoor.logs import log
+from shopdoor.errors import log
+from shopdoor.home import last_heartbeat, note_heartbeat
 from shopdoor.web.context import home
 
 # For each worker.
@@ -48,8 +48,8 @@ def _held(semaphore: threading.Semaphore, timeout: float) -> Iterator[None]:
 
 def _note_overload() -> None:
     path, now = home().path, home().db.clock()
-    if (heartbeats.last(path, "overloaded", now) or 0) < now - 10 * SECOND:  # a flood must not fill the log
-        heartbeats.note(path, "overloaded", now)
+    if (last_heartbeat(path, "overloaded", now) or 0) < now - 10 * SECOND:  # a flood must not fill the log
+        note_heartbeat(path, "overloaded", now)
         log.warning("overloaded page=%s", request.endpoint)
 
 

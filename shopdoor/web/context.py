@@ -1,18 +1,23 @@
-"""What a view knows about the request in hand."""
+"""What a view knows about the request in hand: its client, cookies, language and way back."""
 
 import ipaddress
 import re
+from typing import Any, NamedTuple
 
-from flask import current_app, flash, get_flashed_messages, redirect, request, session, url_for
+from flask import Flask, current_app, flash, get_flashed_messages, redirect, request, session, url_for
+from flask.sessions import SecureCookieSessionInterface
+from itsdangerous import URLSafeSerializer
+from markupsafe import Markup, escape
 from werkzeug import Response
+from werkzeug.local import LocalProxy
 
 from shopdoor import languages
 from shopdoor.accounts.signins import Guess, Realm, browser_mark
-from shopdoor.addresses import readable_address
+from shopdoor.addresses import readable_address, suggestion
 from shopdoor.home import Home
+from shopdoor.languages import ENGLISH, Languages, current, fill, ngettext
 from shopdoor.outbox.intents import Request
 from shopdoor.settings import Settings, origin_of
-from shopdoor.web.typing_help import suggestion
 
 _BROWSER_MARK = "familiar"  # the name under which released versions stored it
 _LONGEST_STORED_RETURN = 500  # a longer one would make a first request measurably slower than a repeat
@@ -163,3 +168,87 @@ def go_back(notice: str = "", otherwise: str = "account.index") -> Response:
     if notice and _is_ours(target):
         notify(notice)
     return redirect(target)
+
+
+class Cookie(NamedTuple):
+    name: str
+    admin_only: bool = False  # and so never sent to the shop's paths
+
+    @property
+    def full_name(self) -> str:
+        return ("" if not home().settings.https else "__Secure-" if self.admin_only else "__Host-") + self.name
+
+    @property
+    def path(self) -> str:
+        return f"{home().settings.prefix}/admin" if self.admin_only else "/"
+
+    def read(self) -> str:
+        return request.cookies.get(self.full_name, "")
+
+    def write(self, response: Response, value: str, max_age: int | None = None) -> Response:
+        secure = home().settings.https
+        response.set_cookie(
+            self.full_name, value, max_age, path=self.path, secure=secure, httponly=True, samesite="Lax"
+        )
+        return response
+
+    def delete(self, response: Response) -> Response:
+        return self.write(response, "", max_age=0)
+
+
+# The tokens of sign-ins, which are held on the server.
+CUSTOMER = Cookie("shopdoor")
+ADMIN = Cookie("shopdoor-admin", admin_only=True)
+
+
+class Sessions(SecureCookieSessionInterface):
+    """Flask's session, with one cookie for the admin's pages and another for the rest."""
+
+    def __init__(self, key: bytes) -> None:
+        # With no timestamp: Flask's own refuses a cookie from the future, as after a clock has stepped back.
+        self._serializer = URLSafeSerializer(key, salt="session")
+
+    def _cookie(self) -> Cookie:
+        admin = request.path.startswith("/admin/")
+        return Cookie("shopdoor-admin-forms" if admin else "shopdoor-forms", admin_only=admin)
+
+    def get_cookie_name(self, app: Flask) -> str:
+        return self._cookie().full_name
+
+    def get_cookie_path(self, app: Flask) -> str:
+        return self._cookie().path
+
+    def get_signing_serializer(self, app: Flask) -> Any:
+        return self._serializer
+
+
+def install_languages(app: Flask, home: Home) -> None:
+    app.extensions["shopdoor.languages"] = languages = Languages(home.settings.languages, home.path)
+    languages.check()
+    app.jinja_env.globals.update(_=_translate, ngettext=ngettext, language=LocalProxy(current.get))
+    app.before_request(_choose)
+    app.teardown_request(lambda _: current.set(ENGLISH))  # type: ignore[type-var]
+
+
+def _translate(phrase: str, **values: object) -> Markup:
+    """A phrase is plain text, but a value may be markup."""
+    text = escape(current.get().phrases.gettext(phrase))
+    return Markup(fill(text, {name: escape(value) for name, value in values.items()})) if values else text
+
+
+def _choose() -> None:
+    if request.blueprint != "shop" and not request.path.startswith(("/admin/", "/static/")):
+        prefer_language(None)
+
+
+def prefer_language(code: str | None) -> None:
+    """Answer in this language from now on, unless the request names another."""
+    languages: Languages = current_app.extensions["shopdoor.languages"]
+    if len(languages.offered) == 1:
+        current.set(languages.offered[0])
+        return
+    named = languages.closest(request.args.get("lang"), code)
+    if named and is_navigation():
+        session["lang"] = named.code
+    accepted = [wish for wish, quality in request.accept_languages if quality]
+    current.set(named or languages.choose(session.get("lang"), *accepted))

@@ -1,25 +1,29 @@
-"""Building the Flask app for a home."""
+"""Building the Flask app for a home, with what holds for every request, response and failure."""
 
+import io
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Flask, Response, abort, request, send_from_directory
+from flask import Blueprint, Flask, Response, abort, render_template, request, send_from_directory
+from flask.typing import ResponseReturnValue
 from flask_wtf.csrf import generate_csrf
-from jinja2 import FileSystemLoader
-from werkzeug.exceptions import NotFound
+from jinja2 import Environment, FileSystemLoader, TemplateSyntaxError
+from werkzeug.exceptions import HTTPException, NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.security import safe_join
 
+from shopdoor.accounts.limits import TooMany
 from shopdoor.addresses import readable_address
-from shopdoor.errors import Problem
-from shopdoor.home import Home, open_home
-from shopdoor.install.overrides import check_page_templates
-from shopdoor.logs import log_to_stderr
-from shopdoor.web import account, admin, admission, errors, language, shop, visitor
-from shopdoor.web.context import return_address
-from shopdoor.web.cookies import Sessions
-from shopdoor.web.middleware import LARGEST_BODY, Middleware
+from shopdoor.database import DatabaseProblem
+from shopdoor.errors import Problem, describe, log, log_to_stderr
+from shopdoor.home import Home, note_heartbeat, open_home
+from shopdoor.settings import Settings
+from shopdoor.web import account, admin_customers, admission, context, shop, visitor
+from shopdoor.web.context import Sessions, home, return_address
 
 _CACHE_SECONDS = 3600
 
@@ -48,10 +52,11 @@ def create_app(home: Home | None = None) -> Flask:
         csrf_token=generate_csrf,
         return_address=return_address,
     )
-    language.install(app, home)
+    context.install_languages(app, home)
     app.jinja_env.filters["readable"] = readable_address
-    for views in (visitor, account, shop, admin, errors):
+    for views in (visitor, account, shop, admin_customers):
         app.register_blueprint(views.pages)
+    app.register_blueprint(errors)
 
     @app.before_request
     def refuse_large_body() -> None:
@@ -85,3 +90,97 @@ def mount(shop_app: Flask, home: Path | str | None = None) -> None:
     shop_app.extensions["shopdoor"] = opened
     mounts = {opened.settings.prefix: create_app(opened)}
     shop_app.wsgi_app = DispatcherMiddleware(shop_app.wsgi_app, mounts)  # type: ignore[method-assign, arg-type]
+
+
+def page_templates(home: Home) -> list[Path]:
+    folder = home.path / "templates"
+    return sorted(set(folder.rglob("*.html")) - set(folder.glob("mail/*")))
+
+
+def check_page_templates(home: Home) -> None:
+    """A broken one would fail every visit with no alert. Mail templates have an alert of their own."""
+    for file in page_templates(home):
+        try:
+            Environment().parse(file.read_text(encoding="utf-8"))
+        except UnicodeDecodeError:
+            raise Problem(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+        except TemplateSyntaxError as error:
+            raise Problem(f"{file}, line {error.lineno}: {error.message} Mend or remove the file.") from None
+
+
+errors = Blueprint("errors", __name__)
+
+
+def _page(status: int, headers: dict[str, str] | None = None, **values: object) -> ResponseReturnValue:
+    if request.blueprint == "shop":
+        return "failing\n", status, {"Content-Type": "text/plain"}
+    return render_template("error.html", status=status, **values), status, headers or {}
+
+
+def _alert_the_owner() -> None:
+    if request.endpoint != "shop.health" and not request.path.startswith("/admin/"):
+        note_heartbeat(home().path, "form_failed", home().db.clock())
+
+
+@errors.app_errorhandler(HTTPException)
+def refused(error: HTTPException) -> ResponseReturnValue:
+    return _page(error.code or 400, dict(error.get_headers()))
+
+
+@errors.app_errorhandler(TooMany)
+def too_many(error: TooMany) -> ResponseReturnValue:
+    return _page(429, {"Retry-After": str(error.seconds)}, minutes=-(-error.seconds // 60))
+
+
+@errors.app_errorhandler(DatabaseProblem)
+def unavailable(error: DatabaseProblem) -> ResponseReturnValue:
+    log.error("database_unavailable page=%s %s", request.endpoint, error)
+    _alert_the_owner()
+    return _page(503, {"Retry-After": "30"})
+
+
+@errors.app_errorhandler(Exception)
+def crashed(error: Exception) -> ResponseReturnValue:
+    log.error("page_failed page=%s %s", request.endpoint, describe(error))
+    _alert_the_owner()
+    return _page(500)
+
+
+LARGEST_BODY = 16 * 1024
+
+
+class Middleware:
+    def __init__(self, app: WSGIApplication, settings: Settings) -> None:
+        self._app, self._prefix = app, settings.prefix
+        scheme, _, host = settings.origin.partition("://")
+        self._location = {"wsgi.url_scheme": scheme, "HTTP_HOST": host, "SCRIPT_NAME": settings.prefix}
+        # No form-action: browsers apply it to every redirect after a sign-in, such as one to a payment provider.
+        self._headers = [
+            (
+                "Content-Security-Policy",
+                "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; font-src 'self'; "
+                "base-uri 'none'; frame-ancestors 'none'",
+            ),
+            ("Referrer-Policy", "strict-origin"),  # a link's token must not travel on as a referrer
+            ("X-Content-Type-Options", "nosniff"),
+            *([("Strict-Transport-Security", "max-age=31536000")] if settings.https else []),
+        ]
+        self._private_headers = [*self._headers, ("Cache-Control", "no-store")]
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        # BASE_URL alone says where the app is. A proxy or a mount may or may not have taken the prefix off.
+        path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+        if f"{path}/".startswith(f"{self._prefix}/"):
+            path = path[len(self._prefix) :]
+        environ = {**environ, **self._location, "PATH_INFO": path or "/"}
+        if "HTTP_TRANSFER_ENCODING" in environ and environ.get("wsgi.input_terminated"):
+            # With no stated length, Flask would cut a large body short instead of refusing it.
+            body = environ["wsgi.input"].read(LARGEST_BODY + 1)
+            del environ["HTTP_TRANSFER_ENCODING"]
+            environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
+        added = self._headers if path.startswith("/static/") else self._private_headers
+
+        def start(status: str, headers: list[tuple[str, str]], exc_info: Any = None, /) -> Any:
+            return start_response(status, headers + added, exc_info)
+
+        return self._app(environ, start)

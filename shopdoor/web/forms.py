@@ -1,19 +1,23 @@
 """The forms, and their errors in a visitor's words."""
 
+from contextlib import suppress
 from typing import Any
 
 from flask import request
 from flask_wtf import FlaskForm
 from flask_wtf.csrf import validate_csrf
+from werkzeug import Response
 from wtforms import Field, StringField, ValidationError
 from wtforms.csrf.core import CSRF
 
-from shopdoor.accounts import passwords
-from shopdoor.addresses import clean_address
+from shopdoor.accounts import limits, passwords, signins
+from shopdoor.accounts.rows import Account
+from shopdoor.addresses import clean_address, unwrap
+from shopdoor.clock import SECOND
 from shopdoor.errors import Problem
 from shopdoor.languages import gettext as _
+from shopdoor.web import context
 from shopdoor.web.context import home
-from shopdoor.web.typing_help import unwrap
 
 
 class _CheckOnly(CSRF):
@@ -100,3 +104,36 @@ class NewPasswordForm(Form):
 
 class ChangePasswordForm(NewPasswordForm):
     current_password = TextField(validators=[_given])
+
+
+def sign_in(email: str, password: str) -> str | None:
+    if signin := signins.sign_in(home(), context.guess(email, password)):
+        context.trust_this_browser(email)
+    return signin
+
+
+def sign_in_again(account: Account) -> str | None:
+    """For a double tap, whose first answer the browser threw away. It is an ordinary sign-in, with the same limits."""
+    form = PasswordForm()
+    with suppress(limits.TooMany):
+        return sign_in(account.email, form.password.text) if form.validate_on_submit() else None
+    return None
+
+
+def repeats_password(account: Account) -> bool:
+    """Like sign_in_again, but it makes no sign-in."""
+    form = PasswordForm()
+    with suppress(limits.TooMany):
+        guess = form.validate_on_submit() and context.guess(account.email, form.password.text)
+        return bool(guess and signins.check_password(home(), "customer", "customer login", guess))
+    return False
+
+
+def end_signin() -> None:
+    if earlier := context.CUSTOMER.read():
+        signins.sign_out(home(), earlier)
+
+
+def start_signin(response: Response, token: str) -> Response:
+    end_signin()
+    return context.CUSTOMER.write(response, token, signins.CUSTOMER_LIFETIME // SECOND)

@@ -10,13 +10,20 @@ from shopdoor.accounts import links, passwords, requests
 from shopdoor.accounts.links import DeadLink, Link
 from shopdoor.accounts.rows import Account
 from shopdoor.languages import gettext as _
-from shopdoor.outbox.purposes import Purpose
-from shopdoor.outbox.rows import Intent
-from shopdoor.web import context, language
+from shopdoor.outbox.rows import Intent, Purpose
+from shopdoor.web import context
 from shopdoor.web.context import home
-from shopdoor.web.forms import Form, NewPasswordForm, PasswordForm
+from shopdoor.web.forms import (
+    Form,
+    NewPasswordForm,
+    PasswordForm,
+    end_signin,
+    repeats_password,
+    sign_in,
+    sign_in_again,
+    start_signin,
+)
 from shopdoor.web.shop import signed_in_account
-from shopdoor.web.signin import end_signin, repeats_password, sign_in, sign_in_again, start_signin
 
 
 def page() -> ResponseReturnValue:
@@ -28,7 +35,7 @@ def page() -> ResponseReturnValue:
             link = links.admit_post(home(), token, context.client())
         else:
             link = links.open_link(home(), token)
-            language.prefer(link.intent.language)
+            context.prefer_language(link.intent.language)
         context.remember_return_address(context.return_address() or link.return_to)
         return (_confirm_address if link.intent.purpose is Purpose.ADDRESS_CHANGE else _set_password)(link, token)
     except DeadLink as dead:
@@ -109,7 +116,7 @@ def _dead(dead: DeadLink) -> ResponseReturnValue:
     if dead.intent is None:
         return render_template("link-dead.html", why=dead.why, purpose=""), 404
     if request.method != "POST":
-        language.prefer(dead.intent.language)
+        context.prefer_language(dead.intent.language)
     elif repeated := _second_tap(dead.intent):
         return repeated
     return render_template("link-dead.html", why=dead.why, purpose=dead.intent.purpose), 410

@@ -9,13 +9,13 @@ import msgspec
 from flask import Blueprint, Response, abort, request
 from flask.typing import ResponseReturnValue
 
-from shopdoor import heartbeats
 from shopdoor.accounts import changes, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.errors import Problem
+from shopdoor.home import note_heartbeat
 from shopdoor.monitoring.alerts import alerts
 from shopdoor.monitoring.status import current_status
-from shopdoor.web import cookies
+from shopdoor.web import context
 from shopdoor.web.context import home, within_shop
 
 pages = Blueprint("shop", __name__)
@@ -30,7 +30,7 @@ class Customer(NamedTuple):
 
 
 def signed_in_account() -> Account | None:
-    token = cookies.CUSTOMER.read()
+    token = context.CUSTOMER.read()
     if not token:
         return None
     with home().db.read() as tx:
@@ -79,7 +79,7 @@ def list_changes() -> ResponseReturnValue:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), key.encode()):
         return {"error": "The key is not Shopdoor's SHOP_KEY."}, 401, {"WWW-Authenticate": "Bearer"}
-    heartbeats.note(home().path, "shop_asked", home().db.clock())
+    note_heartbeat(home().path, "shop_asked", home().db.clock())
     try:
         with home().db.read() as tx:
             page = changes.page_after(tx, request.args.get("after", ""))

@@ -4,14 +4,13 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from shopdoor.accounts import requests
+from shopdoor.addresses import suggestion
 from shopdoor.languages import gettext as _
-from shopdoor.outbox.purposes import DAILY, HOURLY
+from shopdoor.outbox.rows import DAILY, HOURLY
 from shopdoor.web import context, link
 from shopdoor.web.context import home
-from shopdoor.web.forms import LinkRequestForm, SignInForm
+from shopdoor.web.forms import LinkRequestForm, SignInForm, sign_in, start_signin
 from shopdoor.web.shop import signed_in_account
-from shopdoor.web.signin import sign_in, start_signin
-from shopdoor.web.typing_help import suggestion
 
 pages = Blueprint("visitor", __name__)
 pages.add_url_rule("/link", "link", link.page, methods=["GET", "POST"])

@@ -1,0 +1,153 @@
+"""The way to the mail server, a test mail, and the DNS records by which mailboxes trust the shop's mail."""
+
+import re
+import secrets
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+import dns.exception
+import dns.inet
+import dns.resolver
+
+from shopdoor.errors import Problem
+from shopdoor.home import Home
+from shopdoor.install.doctor import Finding, note, ok, problem
+from shopdoor.sending.compose import Composer
+from shopdoor.transports import transport_for
+from shopdoor.transports.contract import DeliveryReport, Question, Reason, Transport, Unavailable
+
+_REPORT_WAIT = 15  # seconds
+_REMEDIES = {
+    "address": "The address does not exist. Check its spelling.",
+    "mailbox_full": "That mailbox is full. Try another address.",
+    "blocked": "The next server distrusts this one. Check SPF, DKIM and DMARC, or relay through a mail provider.",
+    "unreachable": "The next server cannot be reached. Many hosts block port 25: relay through a mail provider.",
+}
+
+
+def transport(home: Home, send_to: str | None) -> Iterator[Finding]:
+    used = transport_for(home.settings)
+    used.timeout = 10
+    passed: list[str] = []
+    try:
+        try:
+            with closing(used.connect(passed.append)) as session:
+                session.check(passed.append)
+        finally:
+            yield from map(ok, passed)
+        sent = None
+        if send_to:
+            sent = yield from _send_test_mail(home, used, send_to)
+        if home.settings.postfix_log and used.lookup_batch:
+            list(used.look_up([]))
+            yield ok("The Postfix log can be read")
+            if sent:
+                yield _judge(_wait_for_report(used, sent))
+    except Unavailable as error:
+        yield problem(f"Mail: {error.reason.what}. {error.reason.remedy}")
+
+
+def _send_test_mail(home: Home, used: Transport, recipient: str) -> Generator[Finding, None, Question]:
+    began = home.db.clock()
+    # The token is too short to be any link's.
+    mail = Composer(home).compose("doctor", secrets.token_hex(16), began, recipient, token="test")
+    with closing(used.connect()) as session:
+        result = session.submit(mail, 0, lambda: True)
+    if result.outcome != "accepted":
+        yield note("A test mail was tried" + (", and may have left" if result.outcome == "unknown" else ""))
+        raise Unavailable(result.reason or Reason.ERROR)
+    yield ok("The mail server took the test mail. Now look in the inbox, and in spam, and try its link")
+    return Question(0, mail.key, began, home.db.clock(), result.correlation)
+
+
+def _wait_for_report(used: Transport, sent: Question) -> DeliveryReport | None:
+    give_up = time.monotonic() + _REPORT_WAIT
+    while not (report := next(used.delivery_reports([sent]), None)) and time.monotonic() < give_up:
+        time.sleep(0.5)
+    return report
+
+
+def _judge(report: DeliveryReport | None) -> Finding:
+    if report is None:
+        return note(f"Postfix's log says nothing of the test mail after {_REPORT_WAIT} seconds. Run: mailq")
+    if report.status == "passed_on":
+        return ok("Postfix passed the test mail on")
+    what = "bounced" if report.status == "bounced" else "was deferred, and Postfix will try again"
+    remedy = _REMEDIES.get(report.category or "", "Postfix's log gives the reason.")
+    return problem(f"The test mail {what} (code {report.code}). {remedy}")
+
+
+_DNS_TIMEOUT = 3  # seconds
+
+
+def spf_and_dmarc(home: Home, resolver_address: str | None) -> Iterator[Finding]:
+    domain = home.settings.mail_from.rpartition("@")[2]
+    try:
+        resolver = _resolver(resolver_address)
+        spf = _records(resolver, domain, r"v=spf1( |$)")
+        yield _judge_spf(domain, spf)
+        # A domain without a policy takes that of the nearest domain above it.
+        labels = domain.split(".")
+        for holder in (".".join(labels[start:]) for start in range(len(labels) - 1)):
+            if dmarc := _records(resolver, f"_dmarc.{holder}", r"v *= *DMARC1 *(;|$)"):
+                yield _judge_dmarc(holder, dmarc, inherited=holder != domain, spf_can_pass=_can_pass(spf))
+                return
+        yield problem(
+            f"{domain} has no DMARC record, which Gmail and Yahoo ask for. "
+            f'Add a TXT record named _dmarc.{domain} with "v=DMARC1; p=none".'
+        )
+    except (dns.exception.DNSException, OSError):
+        yield note(f"Could not check SPF and DMARC for {domain}: DNS gave no answer.")
+
+
+def _resolver(address: str | None) -> dns.resolver.Resolver:
+    resolver = dns.resolver.Resolver(configure=not address)
+    if address:
+        host, _, port = address.rpartition(":")
+        if not dns.inet.is_address(host.strip("[]")):
+            raise Problem("--resolver must be an IP address and a port, like 127.0.0.53:53.")
+        resolver.port, resolver.nameservers = int(port), [host.strip("[]")]
+    return resolver
+
+
+def _records(resolver: dns.resolver.Resolver, name: str, start: str) -> list[str]:
+    try:
+        answer = resolver.resolve(f"{name}.", "TXT", lifetime=_DNS_TIMEOUT)
+    except (dns.resolver.NXDOMAIN, dns.resolver.NoAnswer):
+        return []
+    texts = (b"".join(record.strings).decode(errors="replace") for record in answer)
+    return [text.lower() for text in texts if re.match(start, text, re.I)]
+
+
+def _can_pass(spf: list[str]) -> bool:
+    allows = r"\+?(all|a|mx|ptr|ip4|ip6|include|exists)\b|redirect="
+    return len(spf) == 1 and any(re.match(allows, term) for term in spf[0].split())
+
+
+def _judge_spf(domain: str, spf: list[str]) -> Finding:
+    if not spf:
+        return problem(
+            f"{domain} has no SPF record, so its mail may land in spam. "
+            'Add the TXT record that your mail provider gives you. It starts with "v=spf1".'
+        )
+    if len(spf) > 1:
+        return problem(f"{domain} has {len(spf)} SPF records, and mailboxes then believe none. Merge them into one.")
+    if not _can_pass(spf):
+        return problem(f"The SPF record of {domain} lets nobody send. Add your mail provider's include: to it.")
+    return ok(f"{domain} has one SPF record. Check that it names your mail provider")
+
+
+def _judge_dmarc(domain: str, dmarc: list[str], inherited: bool, spf_can_pass: bool) -> Finding:
+    if len(dmarc) > 1:
+        return problem(f"{domain} has {len(dmarc)} DMARC records, and mailboxes then believe none. Keep one.")
+    tags = dict(re.findall(r"(\w+) *= *(\w+)", dmarc[0]))
+    policy = (inherited and tags.get("sp")) or tags.get("p")
+    if policy not in ("none", "quarantine", "reject"):
+        return problem(f'The DMARC record of {domain} has no policy. Write "v=DMARC1; p=none".')
+    if policy != "none" and not spf_can_pass:
+        return problem(
+            f"The DMARC record of {domain} says to {policy} mail that is not vouched for, and SPF vouches for none. "
+            "Unless your provider signs it with DKIM, it will not arrive. Mend the SPF record, or write p=none."
+        )
+    return ok(f"{domain} has one DMARC record, with the policy {policy}")

@@ -1,0 +1,140 @@
+"""Finding a customer, their page, and what an admin may do there."""
+
+from contextlib import suppress
+
+from flask import abort, flash, g, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug import Response
+
+from shopdoor import audit
+from shopdoor.accounts import customers, requests
+from shopdoor.accounts.customers import erase_by_id
+from shopdoor.accounts.rows import Account
+from shopdoor.addresses import clean_address
+from shopdoor.database import Tx
+from shopdoor.errors import Problem
+from shopdoor.monitoring import cards, reports
+from shopdoor.monitoring.outlook import NOTHING_MORE, Outlook
+from shopdoor.outbox import intents
+from shopdoor.outbox.history import load_history
+from shopdoor.outbox.rows import Purpose
+from shopdoor.web.admin import ID, number
+from shopdoor.web.admin import pages as pages
+from shopdoor.web.context import home
+from shopdoor.web.forms import AddressForm
+
+
+@pages.route("/customers", methods=["GET", "POST"])
+def search() -> ResponseReturnValue:
+    """By POST, so that addresses stay out of URLs and logs."""
+    text, before = request.form.get("email", "").replace("\0", "\ufffd").strip(), number("before")
+    state = state if (state := request.values.get("state", "")) in reports.STATES else ""
+    with home().db.read() as tx:
+        exact = reports.exactly(tx, text) if text and not before else []
+        # An imported id, such as 1985, may well be a part of somebody else's address.
+        is_certain = len(exact) == 1 and text != exact[0].external_id
+        found = [] if is_certain else reports.matching(tx, text, state, before, reports.PAGE + 1)
+        unknown_address = _unknown_address(tx, text) if not exact else {}
+    if text:
+        with home().db.write() as tx:
+            audit.record(tx, audit.Event.searched, exact[0].id if len(exact) == 1 else None, admin_id=g.admin.id)
+    if is_certain:
+        return _back_to(exact[0].id)
+    accounts = [*exact, *(each for each in found[: reports.PAGE] if each not in exact)]
+    older = found[reports.PAGE - 1].id if len(found) > reports.PAGE else None
+    values = {"text": text, "state": state, "states": reports.STATES, "older": older, **unknown_address}
+    return render_template("admin/search.html", accounts=accounts, **values)
+
+
+def _unknown_address(tx: Tx, text: str) -> dict[str, object]:
+    """For a whole address with no account: the row that a forgot-password for it has left, if any."""
+    with suppress(Problem):
+        stranger = customers.by_address(tx, clean_address(text))
+        return {"no_account": True, "stranger": stranger, "turned_away_at": reports.last_turned_away(tx)}
+    return {}
+
+
+@pages.get(f"/customers/<{ID}:account_id>")
+def customer(account_id: int) -> str:
+    with home().db.read() as tx:
+        account = customers.by_id(tx, account_id) or abort(404)
+        mails = cards.of_account(tx, home(), account_id)
+        events, turned_away_at = reports.account_events(tx, account_id), reports.last_turned_away(tx)
+    with home().db.write() as tx:
+        audit.record(tx, audit.Event.viewed, account_id, admin_id=g.admin.id)
+    return render_template(
+        "admin/customer.html",
+        account=account,
+        cards=mails,
+        cut_short=len({card.intent.id for card in mails}) == cards.MOST_INTENTS,
+        repeated=cards.latest_repeated(mails),
+        events=events,
+        turned_away_at=turned_away_at,
+        kept_days=home().settings.attempt_retention_days,
+    )
+
+
+@pages.post(f"/customers/<{ID}:account_id>/send")
+def send_link(account_id: int) -> Response:
+    with home().db.write() as tx:
+        account = customers.by_id(tx, account_id) or abort(404)
+        requests.send_link(tx, home(), account, g.admin.id)
+        notice = _what_follows(tx, account, Purpose.VERIFY if account.state == "unconfirmed" else Purpose.RESET)
+    return _back_to(account_id, notice)
+
+
+@pages.route(f"/customers/<{ID}:account_id>/move", methods=["GET", "POST"])
+def move(account_id: int) -> ResponseReturnValue:
+    form = AddressForm()
+    with home().db.read() as tx:
+        account = customers.by_id(tx, account_id) or abort(404)
+    if form.validate_on_submit():
+        try:
+            return _back_to(account_id, _start_move(account_id, form.email.address))
+        except Problem as problem:
+            form.reject("email", str(problem))
+    return render_template("admin/move.html", form=form, account=account)
+
+
+def _start_move(account_id: int, new_email: str) -> str:
+    with home().db.write() as tx:
+        account = customers.by_id(tx, account_id) or abort(404)
+        if account.state != "active":  # the link would confirm or enable it
+            raise Problem(f"This account is {account.state}. Only an active one can be moved.")
+        if new_email.lower() == account.email.lower():
+            raise Problem("Enter an address other than the present one.")
+        requests.request_recovery(tx, home(), account_id, new_email, g.admin.id)
+        return f"The account moves once its link is used. {_what_follows(tx, account, Purpose.RECOVERY)}"
+
+
+def _what_follows(tx: Tx, account: Account, purpose: Purpose) -> str:
+    """Of the request that has just been made."""
+    intent = intents.active(tx, account.id, purpose) or abort(404)
+    then = Outlook(tx, home().settings).of(load_history(tx, intent))
+    too_soon = f"No mail is sent, because the last try began within {home().settings.resend_cooldown} seconds of this."
+    return too_soon if then == NOTHING_MORE else then
+
+
+@pages.post(f"/customers/<{ID}:account_id>/<any(end, disable, enable):action>")
+def act(account_id: int, action: str) -> Response:
+    change, notice = {
+        "end": (customers.end_links_and_signins, "All links and sign-ins are ended."),
+        "disable": (customers.disable, "The account is disabled."),
+        "enable": (customers.enable, "The account is enabled."),
+    }[action]
+    with home().db.write() as tx:
+        change(tx, (customers.by_id(tx, account_id) or abort(404)).id, g.admin.id)
+    return _back_to(account_id, notice)
+
+
+@pages.post(f"/customers/<{ID}:account_id>/erase_by_id")
+def erase_customer(account_id: int) -> Response:
+    erase_by_id(home(), account_id, g.admin.id)
+    flash("The account is erased.")
+    return redirect(url_for("admin.search"))
+
+
+def _back_to(account_id: int, notice: str = "") -> Response:
+    if notice:
+        flash(notice)
+    return redirect(url_for("admin.customer", account_id=account_id))
