@@ -14,8 +14,7 @@ from shopdoor.install import deploy
 from shopdoor.install.bridges import connected_shops
 from shopdoor.install.deploy import EXAMPLE, closed_paths, sample_pages
 from shopdoor.install.doctor import Finding, note, ok, problem
-from shopdoor.monitoring.alerts import alerts
-from shopdoor.monitoring.status import current_status
+from shopdoor.monitoring.alerts import has_outage
 from shopdoor.monitoring.wording import Times
 
 _TIMEOUT = 10  # seconds
@@ -81,7 +80,7 @@ def site(home: Home) -> Iterator[Finding]:
         yield problem(f"What answers on {bind} is not Shopdoor at this BASE_URL. Is the port taken? {_START_IT}")
     else:
         yield problem(f"The web service does not answer on {bind}. {_START_IT}")
-    if any(reply.status == 503 for reply in working) and not _has_alerts(home):
+    if any(reply.status == 503 for reply in working) and not _has_outage(home):
         yield problem(f"The web service is failing, though this home is not. It may hold older files. {_START_IT}")
 
     if isinstance(outside, NoReply):
@@ -101,9 +100,9 @@ def site(home: Home) -> Iterator[Finding]:
         yield from _closed_pages(home)
 
 
-def _has_alerts(home: Home) -> bool:
+def _has_outage(home: Home) -> bool:
     with home.db.read() as tx:
-        return bool(alerts(tx, current_status(tx, home.settings)))
+        return has_outage(tx, home.settings)
 
 
 def _closed_pages(home: Home) -> Iterator[Finding]:

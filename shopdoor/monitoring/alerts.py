@@ -12,13 +12,14 @@ from typing import NamedTuple
 from shopdoor.clock import DAY, HOUR, MINUTE
 from shopdoor.database import Tx
 from shopdoor.home import last_heartbeat
-from shopdoor.monitoring.status import GRACE, RECENT, Status
+from shopdoor.monitoring.status import GRACE, RECENT, Status, current_status
 from shopdoor.monitoring.wording import plural
 from shopdoor.outbox import counts, deliveries, leases, queue
 from shopdoor.outbox.history import load_history
 from shopdoor.outbox.signup_cap import Room
 from shopdoor.sending.blame import SEVERAL
 from shopdoor.sending.plan import Action, expected_step
+from shopdoor.settings import Settings
 from shopdoor.transports.contract import Reason
 
 Finding = tuple[str, str] | None
@@ -49,6 +50,10 @@ class Alert(NamedTuple):
 
 def alerts(tx: Tx, status: Status) -> list[Alert]:
     return [Alert(check.__name__, *finding) for check in CHECKS if (finding := check(tx, status))]
+
+
+def has_outage(tx: Tx, settings: Settings) -> bool:
+    return bool(alerts(tx, current_status(tx, settings)))
 
 
 def _alert(check: Check) -> Check:

@@ -13,8 +13,7 @@ from shopdoor.accounts import changes, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.errors import Problem
 from shopdoor.home import note_heartbeat
-from shopdoor.monitoring.alerts import alerts
-from shopdoor.monitoring.status import current_status
+from shopdoor.monitoring.alerts import has_outage
 from shopdoor.web import context
 from shopdoor.web.context import home, within_shop
 
@@ -93,5 +92,5 @@ def list_changes() -> ResponseReturnValue:
 @pages.get("/health")
 def health() -> Response:
     with home().db.read() as tx:
-        failing = bool(alerts(tx, current_status(tx, home().settings)))
+        failing = has_outage(tx, home().settings)
     return Response("failing\n" if failing else "ok\n", 503 if failing else 200, content_type="text/plain")
