@@ -112,7 +112,7 @@ def write_key(path: Path) -> None:
 
 
 HEARTBEATS = "heartbeats"
-Heartbeat = Literal["form_failed", "overloaded", "shop_asked", "backed_up"]
+Heartbeat = Literal["form_failed", "page_broken", "page_failed", "overloaded", "shop_asked", "backed_up"]
 
 
 def note_heartbeat(home: Path, name: Heartbeat, now: int) -> None:
@@ -120,6 +120,11 @@ def note_heartbeat(home: Path, name: Heartbeat, now: int) -> None:
         (home / HEARTBEATS).mkdir(0o700, exist_ok=True)
         (home / HEARTBEATS / name).touch(0o600)
         os.utime(home / HEARTBEATS / name, ns=(now * 10**6,) * 2)
+
+
+def clear_heartbeat(home: Path, name: Heartbeat) -> None:
+    with suppress(OSError):
+        (home / HEARTBEATS / name).unlink()
 
 
 def last_heartbeat(home: Path, name: Heartbeat, now: int) -> int | None:

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from shopdoor.accounts.limits import TooMany
 from shopdoor.addresses import readable_address
 from shopdoor.database import DatabaseProblem
 from shopdoor.errors import Problem, describe, log, log_to_stderr
-from shopdoor.home import Home, note_heartbeat, open_home
+from shopdoor.home import Heartbeat, Home, clear_heartbeat, note_heartbeat, open_home
 from shopdoor.settings import Settings
 from shopdoor.web import account, admin_customers, admission, context, shop, visitor
 from shopdoor.web.context import Sessions, home, return_address
@@ -31,6 +32,7 @@ _CACHE_SECONDS = 3600
 def create_app(home: Home | None = None) -> Flask:
     home = home or open_home()
     check_page_templates(home)
+    clear_heartbeat(home.path, "page_broken")  # templates are read anew, so the owner may have mended it
     settings = home.settings
     log_to_stderr(logging.INFO)
     app = Flask("shopdoor", static_folder=None)
@@ -117,9 +119,9 @@ def _page(status: int, headers: dict[str, str] | None = None, **values: object) 
     return render_template("error.html", status=status, **values), status, headers or {}
 
 
-def _alert_the_owner() -> None:
+def _alert_the_owner(heartbeat: Heartbeat) -> None:
     if request.endpoint != "shop.health" and not request.path.startswith("/admin/"):
-        note_heartbeat(home().path, "form_failed", home().db.clock())
+        note_heartbeat(home().path, heartbeat, home().db.clock())
 
 
 @errors.app_errorhandler(HTTPException)
@@ -135,14 +137,16 @@ def too_many(error: TooMany) -> ResponseReturnValue:
 @errors.app_errorhandler(DatabaseProblem)
 def unavailable(error: DatabaseProblem) -> ResponseReturnValue:
     log.error("database_unavailable page=%s %s", request.endpoint, error)
-    _alert_the_owner()
+    _alert_the_owner("form_failed")
     return _page(503, {"Retry-After": "30"})
 
 
 @errors.app_errorhandler(Exception)
 def crashed(error: Exception) -> ResponseReturnValue:
     log.error("page_failed page=%s %s", request.endpoint, describe(error))
-    _alert_the_owner()
+    files = (Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__))
+    in_own_template = any(file.is_relative_to(home().path / "templates") for file in files)
+    _alert_the_owner("page_broken" if in_own_template else "page_failed")
     return _page(500)
 
 
@@ -173,7 +177,8 @@ class Middleware:
         if f"{path}/".startswith(f"{self._prefix}/"):
             path = path[len(self._prefix) :]
         environ = {**environ, **self._location, "PATH_INFO": path or "/"}
-        if "HTTP_TRANSFER_ENCODING" in environ and environ.get("wsgi.input_terminated"):
+        # Without this flag, Flask refuses a body that ends before its stated length.
+        if environ.pop("wsgi.input_terminated", False) and "HTTP_TRANSFER_ENCODING" in environ:
             # With no stated length, Flask would cut a large body short instead of refusing it.
             body = environ["wsgi.input"].read(LARGEST_BODY + 1)
             del environ["HTTP_TRANSFER_ENCODING"]
