@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shopdoor.web.admission import PASSWORD_PLACES, WRITE_PLACES
+from shopdoor.web.admission import QUEUE_LENGTHS
 from tests.support.http import Browser
 from tests.support.shop import PASSWORD, free_port, wait_for
 
@@ -22,7 +22,7 @@ def served(make_shop, server):
 
 @pytest.mark.parametrize(
     ("form", "fields", "places", "status"),
-    [("/signup", {}, WRITE_PLACES, 302), ("/login", {"password": "wrong"}, PASSWORD_PLACES, 200)],
+    [("/signup", {}, QUEUE_LENGTHS["writes"], 302), ("/login", {"password": "wrong"}, QUEUE_LENGTHS["passwords"], 200)],
 )
 def test_posts_past_the_queue_are_refused_while_the_shop_is_answered(served, form, fields, places, status):
     shop, web, browser = served
@@ -51,10 +51,10 @@ def test_half_sent_requests_hold_nobody_up(served, cleanup):
 
 def test_a_stop_lets_a_waiting_post_finish(served):
     shop, web, browser = served
-    with ThreadPoolExecutor(WRITE_PLACES + 1) as threads, shop.home.db.write():
+    with ThreadPoolExecutor(QUEUE_LENGTHS["writes"] + 1) as threads, shop.home.db.write():
         post = browser.fill("/signup", email="bob@example.com")
-        answers = [threads.submit(post) for _ in range(WRITE_PLACES + 1)]
+        answers = [threads.submit(post) for _ in range(QUEUE_LENGTHS["writes"] + 1)]
         wait_for(lambda: any(answer.done() for answer in answers))  # one is refused, so the others are waiting
         web.terminate()
-    assert [answer.result().status for answer in answers].count(302) == WRITE_PLACES
+    assert [answer.result().status for answer in answers].count(302) == QUEUE_LENGTHS["writes"]
     assert web.wait(20) == 0

@@ -18,7 +18,7 @@ from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.workers.sync import SyncWorker
 
-from shopdoor.web.admission import STEP_ASIDE, THREADS
+from shopdoor.web.admission import HAND_OVER, THREADS
 
 _SLOW = 0.1  # seconds
 _SILENT_CLIENT = struct.pack("ll", 30, 0)  # C's struct timeval
@@ -29,14 +29,14 @@ class Worker(SyncWorker):
         self._serving_since: dict[threading.Thread, float] = {}
         self._acceptor, self._handover = threading.current_thread(), threading.Lock()
         app = self.wsgi
-        self.wsgi = lambda environ, start: app({**environ, STEP_ASIDE: self._step_aside}, start)
+        self.wsgi = lambda environ, start: app({**environ, HAND_OVER: self._hand_over}, start)
         [self._listener] = self.sockets
         self._listener.setblocking(False)
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _SILENT_CLIENT)
         if self._listener.family != socket.AF_UNIX:  # browsers open spare connections, which need no thread
             self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 600)
 
-        self._step_aside()
+        self._hand_over()
         while (self.alive and self.is_parent_alive()) or self._serving_since:
             self.notify()
             time.sleep(_SLOW / 2)
@@ -48,7 +48,7 @@ class Worker(SyncWorker):
     def _slow_threads(self) -> list[threading.Thread]:
         return [thread for thread, since in self._serving_since.copy().items() if since < time.monotonic() - _SLOW]
 
-    def _step_aside(self) -> None:
+    def _hand_over(self) -> None:
         self._replace(threading.current_thread())
 
     def _replace(self, thread: threading.Thread) -> None:
@@ -68,7 +68,7 @@ class Worker(SyncWorker):
                 continue
             self._serving_since[this] = time.monotonic()
             if self._slow_threads():  # what holds them up may hold this one too
-                self._step_aside()
+                self._hand_over()
             try:
                 self.handle(self._listener, client, address)
             finally:
