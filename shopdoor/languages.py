@@ -2,13 +2,18 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cached_property
 from gettext import GNUTranslations, NullTranslations
 from pathlib import Path
+
+from babel import Locale, UnknownLocaleError
+from babel.core import get_global, parse_locale
+from babel.dates import format_date, format_time
+from babel.messages import mofile, pofile
+from markupsafe import Markup, escape
 
 from shopdoor import PACKAGE
 from shopdoor.errors import Problem
@@ -17,34 +22,41 @@ SHIPPED = PACKAGE / "translations"
 PLACEHOLDER = re.compile(r"%\(\w+\)s")
 
 
+def _subtags(code: str) -> list[str]:
+    """Language, script and territory, as far as the code names them. Empty if it is no code."""
+    try:
+        language, territory, script, *_ = parse_locale(code.replace("-", "_"))
+    except ValueError:
+        return []
+    return [tag for tag in (language, script, territory) if tag]
+
+
+def _implied(code: str) -> set[str]:
+    """With what the code leaves out, by Unicode's tables: zh-TW is written in Hant, and nb is a kind of no."""
+    tags, likely = _subtags(code) or [""], get_global("likely_subtags")
+    usual = _subtags(likely.get("_".join(tags)) or likely.get(tags[0], ""))
+    unnamed = [tag for tag in usual[1:] if not any(tag.isupper() == named.isupper() for named in tags[1:])]
+    return {*tags, *unnamed, get_global("parent_exceptions").get(tags[0], tags[0])}
+
+
 class Language:
-    def __init__(self, code: str, files: Iterable[Path] = ()) -> None:
+    def __init__(self, code: str, files: list[Path]) -> None:
         """The code is like de or pt-BR. A phrase comes from the first file that has it."""
-        self.code, self._files = code, list(files)
+        self.code, self._files = code, files
+        self._locale = Locale.parse("en-GB" if code == "en" else code, sep="-")
 
     @cached_property
     def phrases(self) -> NullTranslations:
         phrases = NullTranslations()
         for file in self._files:
-            phrases.add_fallback(_read_catalogue(file, self.code))
+            phrases.add_fallback(_read_catalogue(file, self._locale.language))
         return phrases
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        token = current.set(self)
-        try:
-            yield
-        finally:
-            current.reset(token)
-
     def time_and_date(self, at: datetime) -> dict[str, str]:
-        from babel.dates import format_date, format_time  # a sender run with no mail never loads Babel
-
-        locale = "en_GB" if self.code == "en" else self.code.replace("-", "_")
-        return {"time": format_time(at, "short", locale=locale), "date": format_date(at, "long", locale)}
+        return {"time": format_time(at, "short", locale=self._locale), "date": format_date(at, "long", self._locale)}
 
 
-ENGLISH = Language("en")
+ENGLISH = Language("en", [])
 current = ContextVar("language", default=ENGLISH)
 
 
@@ -57,6 +69,12 @@ def gettext(phrase: str, **values: object) -> str:
     return fill(current.get().phrases.gettext(phrase), values)
 
 
+def gettext_html(phrase: str, **values: object) -> Markup:
+    """A phrase is plain text, but a value may be markup."""
+    text = escape(current.get().phrases.gettext(phrase))
+    return Markup(fill(text, {name: escape(value) for name, value in values.items()})) if values else text
+
+
 def ngettext(singular: str, plural: str, num: int) -> str:
     return fill(current.get().phrases.ngettext(singular, plural, num), {"num": num})
 
@@ -65,16 +83,14 @@ class Languages:
     """What a shop offers, from its LANGUAGES setting and its home's own catalogues."""
 
     def __init__(self, setting: str, home: Path) -> None:
-        own = home / "translations"
-        self.offered = [_find(code, own) for code in re.findall(r"[^\s,]+", setting) or ["en"]]
+        self.offered = [_find(code, home / "translations") for code in re.findall(r"[^\s,]+", setting) or ["en"]]
 
     def closest(self, *wishes: str | None) -> Language | None:
         """For the first wish that the shop can meet. A wish for de-AT is met by de, or failing that by de-CH."""
         for wish in filter(None, wishes):
-            code = _spell(wish)
-            related = [each for each in self.offered if _base(each.code) == _base(code)]
-            if related:
-                return max(related, key=lambda each: (each.code == code, each.code == _base(code)))
+            shared = {each: _implied(each.code) & _implied(wish) for each in self.offered}
+            if related := [each for each in shared if any(map(str.islower, shared[each]))]:
+                return max(related, key=lambda each: (len(shared[each]), each.code == wish, -len(each.code)))
         return None
 
     def choose(self, *wishes: str | None) -> Language:
@@ -82,11 +98,7 @@ class Languages:
 
     def check(self) -> None:
         """Read every catalogue now, so that a mistake in one stops start-up and not a customer."""
-        from babel import localedata
-
         for language in self.offered:
-            if not localedata.exists(language.code.replace("-", "_")):
-                raise Problem(f"SHOPDOOR_LANGUAGES has {language.code}, which is not a code like de or pt-BR.")
             _ = language.phrases
 
 
@@ -94,29 +106,21 @@ def shipped() -> list[str]:
     return ["en", *sorted(file.stem for file in SHIPPED.glob("*.po"))]
 
 
-def _spell(code: str) -> str:
-    base, *rest = re.split("[-_]", code)
-    return "-".join([base.lower(), *(part.title() if len(part) == 4 else part.upper() for part in rest)])
-
-
-def _base(code: str) -> str:
-    return code.partition("-")[0]
-
-
 def _find(written: str, own: Path) -> Language:
-    code = _spell(written)
-    candidates = dict.fromkeys([own / f"{code}.po", own / f"{_base(code)}.po", SHIPPED / f"{_base(code)}.po"])
-    files = [file for file in candidates if file.is_file()]
-    if not files and _base(code) != "en":
+    code, implied = "-".join(_subtags(written)), _implied(written)
+    candidates = [*sorted(own.glob("*.po"), key=lambda file: -len(file.stem)), *SHIPPED.glob("*.po")]
+    files = [file for file in candidates if implied.issuperset(_subtags(file.stem) or ["?"])]
+    if not files and "en" not in implied:
         raise Problem(f"SHOPDOOR_LANGUAGES has {written}. Choose from {', '.join(shipped())}, or add {own / code}.po.")
-    return Language(code, files)
-
-
-def _read_catalogue(file: Path, code: str) -> GNUTranslations:
-    from babel.messages import mofile, pofile
-
     try:
-        catalogue = pofile.read_po(io.StringIO(file.read_text("utf-8-sig")), _base(code), abort_invalid=True)
+        return Language(code, files)
+    except (UnknownLocaleError, ValueError):
+        raise Problem(f"SHOPDOOR_LANGUAGES has {written}, which is not a code like de or pt-BR.") from None
+
+
+def _read_catalogue(file: Path, language: str) -> GNUTranslations:
+    try:
+        catalogue = pofile.read_po(io.StringIO(file.read_text("utf-8-sig")), language, abort_invalid=True)
     except UnicodeDecodeError:
         raise Problem(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
     except (pofile.PoFileError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from contextvars import copy_context
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from shopdoor.languages import ENGLISH, Language, Languages, current
 from shopdoor.languages import gettext as _
 from shopdoor.outbox.rows import Purpose
 from shopdoor.transports.contract import Logo, Mail
+
+_SIZE, _MARGIN = (640, 112), 8  # of the logo: twice the size at which it is shown
 
 
 class Composer:
@@ -50,14 +53,14 @@ class Composer:
         settings = self._settings
         link = f"{settings.base_url}/link?t={token}" if token else ""
         chosen = self._languages.choose(language) if kind in list(Purpose) else ENGLISH  # the rest is for the owner
-        with chosen.in_use():
-            subject, text, html = self._write(kind, link, expires_at, chosen)
+        subject, text, html = copy_context().run(self._write, kind, link, expires_at, chosen)
         sender = settings.shop_name, settings.mail_from, settings.support_email
         logo = self._logo if "cid:logo" in html else None  # an owner's layout may not show it
         return Mail(key, local(date, settings.zone), *sender, recipient, subject, text, html, logo)
 
     def _write(self, kind: str, link: str, expires_at: int, language: Language) -> tuple[str, str, str]:
         """The text template sets the subject and button; the HTML part is laid out from the text."""
+        current.set(language)
         expiry = local(expires_at, self._settings.zone)
         expires = _("%(time)s %(zone)s on %(date)s", zone=expiry.tzname(), **language.time_and_date(expiry))
         values = {"link": link, "language": language}
@@ -80,9 +83,6 @@ def _paragraphs(text: str, link: str) -> list[str]:
     """A line that holds only the link is a paragraph of its own, which the layout turns into the button."""
     lines = (line.strip() for line in text.splitlines())
     return re.split(r"\n{2,}", "\n".join(f"\n{line}\n" if line == link else line for line in lines).strip())
-
-
-_SIZE, _MARGIN = (640, 112), 8  # twice the size at which it is shown
 
 
 def mail_logo(file: Path) -> Logo | None:
