@@ -103,7 +103,7 @@ def open_form(shop, server, task):
     ("task", "words", "signed_in", "event"),
     [
         ("create", "You are signed in", ANN, "confirmed"),
-        ("reset", "password is changed", None, "password_reset"),
+        ("reset", "password is changed", ANN, "password_reset"),
         ("password", "password is changed", ANN, "password_changed"),
         ("move", "address is changed", NEW, "moved"),
         ("move elsewhere", "address is changed", NEW, "moved"),
@@ -118,7 +118,6 @@ def test_a_double_tap_ends_on_the_success_page(shop, server, task, words, signed
         _, second = pool.map(lambda each: each.open(**form), (first, visitor))
     assert text_of(visitor.follow(second)).count(words) == 1
     assert (visitor.email, shop.events.count(event)) == (signed_in, 1)
-    assert task != "reset" or not shop.sql("SELECT * FROM signins")
 
 
 @pytest.mark.parametrize("task", ["create", "reset", "password", "move elsewhere"])

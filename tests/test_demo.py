@@ -10,14 +10,15 @@ ANN = "ann@example.com"
 
 def test_the_demo_starts_again_in_its_own_home_and_no_other(shop, tmp_path):
     home = tmp_path / "demo"
-    for lands in ("/", "/login"):  # the second link is a reset, because the account has lasted
+    for words in ("Create your password", "Choose a new password"):  # the account lasts
         demo = shop.start("-m", "shopdoor", "demo", "--home", home)
         banner = "".join(demo.stdout.readline() for _ in range(4))
         signup, mailbox = re.findall(r"http://127\.0\.0\.1:\S+", banner)
         browser = Browser(signup)
         browser.submit(signup, email=ANN)
         link = wait_for(lambda page=mailbox: re.search(r'href="([^"]+/link\?t=\w+)"', Browser(page).get(page).text))[1]
-        assert browser.submit(link, password=PASSWORD).headers["Location"] == lands
+        assert words in browser.get(link).text
+        assert browser.submit(link, password=PASSWORD).status == 302
         demo.terminate()
         assert demo.wait(10) == 0
     settings = home / "settings.env"

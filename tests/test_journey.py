@@ -27,9 +27,8 @@ def test_sign_up_confirm_sign_out_sign_in_and_reset(shop, server):
     shop.send()
     assert "you already have an account" in server.mails[1].text
     assert visitor.email == ANN, "asking for a reset changes nothing"
-    assert elsewhere.use(server.mails[1], OTHER_PASSWORD).location == "/login"
-    assert visitor.email is None
-    assert elsewhere.email is None
+    assert elsewhere.use(server.mails[1], OTHER_PASSWORD).location == "/"
+    assert (visitor.email, elsewhere.email) == (None, ANN)
     assert elsewhere.sign_in(ANN).status_code == 200
     assert elsewhere.sign_in(ANN, OTHER_PASSWORD).status_code == 302
 

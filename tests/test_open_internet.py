@@ -7,6 +7,7 @@ import socket
 import sqlite3
 import time
 from contextlib import closing
+from urllib.parse import urlencode
 
 import pytest
 from hypothesis import given, settings
@@ -204,24 +205,12 @@ def test_the_page_that_a_customer_came_from_lasts_through_signup(make_shop, serv
     assert visitor.use(server.mails[0]).location == "https://shop.example.com/cart"
 
 
-@pytest.mark.parametrize(
-    "headers", [{"Sec-Fetch-Dest": "image"}, {"Sec-Fetch-Dest": "empty"}, {"Sec-Purpose": "prefetch"}], ids=str
-)
-def test_a_background_request_leaves_the_page_to_return_to(shop, headers):
-    shop.customer(ANN)
-    visitor = shop.visitor()
-    visitor.open("/login?next=/cart", headers={"Sec-Fetch-Dest": "document"})
-    for path in ("/login?next=/members/photo.png", "/change-password", "/logout"):
-        visitor.open(path, headers=headers)
-    assert visitor.sign_in(ANN).location == "/cart"
-
-
 def test_the_account_pages_lead_back_to_the_shop(shop, server):
     shop.customer(ANN)
     ann = shop.visitor()
     assert ann.open("/logout?next=/cart").location == "/cart"
     assert ann.open("/logout?next=//evil.example").location == "/login"
-    assert ann.open("/change-password?next=/orders").location == "/login"
+    assert "Sign in" in text_of(ann.follow(ann.open("/change-password?next=/orders")))
     assert "Current password" in text_of(ann.follow(ann.sign_in(ANN)))
     assert ann.post("/change-password", current_password=PASSWORD, password=OTHER_PASSWORD).location == "/orders"
     ann.open("/change-address?next=/details")
@@ -234,14 +223,13 @@ def test_the_account_pages_lead_back_to_the_shop(shop, server):
 
 
 def test_the_way_back_lasts_into_another_browser(shop, server):
-    for lands in ("/members/", "/login"):
+    for _ in ("signup", "reset"):
         visitor, phone = shop.visitor(), shop.visitor()
         visitor.open("/login?next=/members/")
         visitor.post("/signup", email=ANN)
         shop.send()
         phone.open(server.mails[-1].link)
-        assert phone.use(server.mails[-1]).location == lands
-    assert phone.sign_in(ANN).location == "/members/"
+        assert phone.use(server.mails[-1]).location == "/members/"
 
 
 def test_the_shop_can_fill_in_the_address(shop):
@@ -397,7 +385,7 @@ def test_an_unexpected_error_logs_its_place_and_not_its_words(shop, monkeypatch,
     monkeypatch.setattr("shopdoor.accounts.requests.request_link", lambda tx, home, email, *_, **__: {}[email])
     assert shop.visitor().post("/signup", email=ANN).status_code == 500
     assert "KeyError at" in caplog.text
-    assert "forms_failing" in shop.alerts
+    assert [file.name for file in shop.path.glob("heartbeats/*")] == ["page_failed"]
     assert ANN not in caplog.text
 
 
@@ -419,6 +407,37 @@ def test_large_bodies_idle_connections_and_broken_requests(make_shop):
         assert b" 400 " in raw.recv(100)
     web.terminate()
     assert "sekrit" not in web.communicate()[0]
+
+
+@pytest.mark.parametrize("framing", ["Content-Length: {length}\r\n", "Transfer-Encoding: chunked\r\n\r\n{length:x}"])
+def test_a_body_that_is_cut_short_is_not_acted_on(make_shop, server, framing):
+    port = free_port()
+    shop = make_shop(base_url=f"http://127.0.0.1:{port}")
+    shop.serve(port, "--workers", 1)
+    shop.ask(ANN)
+    shop.send()
+    visitor = shop.visitor()
+    body = urlencode({"csrf_token": visitor.csrf(), "t": server.mails[0].token, "password": PASSWORD})
+    cookie = visitor.client.get_cookie("shopdoor-forms", "127.0.0.1").value
+    head = f"POST /link HTTP/1.1\r\nHost: x\r\nCookie: shopdoor-forms={cookie}\r\n"
+    head += f"Content-Type: application/x-www-form-urlencoded\r\n{framing.format(length=len(body))}\r\n"
+    for sent, state in ((body[:-2], "unconfirmed"), (body + "\r\n0\r\n\r\n", "active")):
+        with socket.create_connection(("127.0.0.1", port)) as raw:
+            raw.sendall((head + sent).encode())
+            raw.shutdown(socket.SHUT_WR)
+            assert (b" 302 " in raw.recv(100)) == (state == "active")
+        assert shop.column("SELECT state FROM accounts") == [state]
+    assert visitor.sign_in(ANN).status_code == 302
+    assert not list(shop.path.glob("heartbeats/*"))
+
+
+def test_a_broken_template_is_noted_until_the_next_start(shop):
+    (shop.path / "templates/signup.html").write_text("{{ missing.name }}")
+    assert shop.visitor().open("/signup").status_code == 500
+    assert [file.name for file in shop.path.glob("heartbeats/*")] == ["page_broken"]
+    shop.configure()
+    shop.visitor()
+    assert not list(shop.path.glob("heartbeats/*"))
 
 
 def test_no_password_is_hashed_inside_a_write_transaction(shop, server, monkeypatch):

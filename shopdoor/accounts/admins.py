@@ -13,6 +13,8 @@ from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.keys import Keys
 
+_STEP = 30 * SECOND  # of a second factor's codes
+
 
 def save_admin(home: Home, email: str, password: str) -> None:
     """Add an admin, or give one a new password and end their sign-ins."""
@@ -25,7 +27,7 @@ def save_admin(home: Home, email: str, password: str) -> None:
             email=email,
             hash=password_hash,
         )
-        _end_signins(tx, admin_id)
+        signins.end_all(tx, admin_id=admin_id)
         limits.forget_all_guesses(tx, home, "admin", email)
         limits.forget_guesses(tx, _code_guesses(home, email))
         audit.record(tx, Event.admin_saved, admin_id=admin_id)
@@ -35,7 +37,7 @@ def remove_admin(tx: Tx, email: str) -> None:
     """The row stays, so that the audit trail keeps the name."""
     admin_id = _id_of(tx, email)
     tx.run("UPDATE admins SET password_hash = NULL, totp_secret = NULL WHERE id = :id", id=admin_id)
-    _end_signins(tx, admin_id)
+    signins.end_all(tx, admin_id=admin_id)
     audit.record(tx, Event.admin_removed, admin_id=admin_id)
 
 
@@ -64,7 +66,7 @@ def turn_on_second_factor(tx: Tx, home: Home, signin: str, secret: str, code: st
     store_second_factor(tx, home.keys, admin.id, secret)
     if not passes_second_factor(tx, home.keys, admin.id, code):
         raise Problem("Enter the code that the app shows now. If it still fails, check the phone's clock.")
-    _end_signins(tx, admin.id)
+    signins.end_all(tx, admin_id=admin.id)
     audit.record(tx, Event.second_factor_set, admin_id=admin.id)
     return signins.start(tx, home.keys, admin_id=admin.id)
 
@@ -73,7 +75,7 @@ def reset_second_factor(tx: Tx, home: Home, email: str) -> None:
     """The sign-ins end too, since one may be on the lost phone."""
     admin_id = _id_of(tx, email)
     store_second_factor(tx, home.keys, admin_id, None)
-    _end_signins(tx, admin_id)
+    signins.end_all(tx, admin_id=admin_id)
     limits.forget_guesses(tx, _code_guesses(home, email))
     audit.record(tx, Event.second_factor_reset, admin_id=admin_id)
 
@@ -88,13 +90,6 @@ def _id_of(tx: Tx, email: str) -> int:
     if admin_id is None:
         raise Problem("There is no admin with that address.")
     return int(admin_id)
-
-
-def _end_signins(tx: Tx, admin_id: int) -> None:
-    tx.run("DELETE FROM signins WHERE admin_id = :id", id=admin_id)
-
-
-_STEP = 30 * SECOND
 
 
 def proposed_secret(earlier: str) -> str:

@@ -19,11 +19,6 @@ class Change(Struct, frozen=True):
     email: str | None  # the present one
 
 
-class Page(Struct, frozen=True):
-    changes: list[Change]
-    next: str
-
-
 class StaleCursor(Exception):
     """Changes after it may be missing."""
 
@@ -37,7 +32,7 @@ def record(tx: Tx, account_id: int, event: Event) -> None:
     )
 
 
-def page_after(tx: Tx, cursor: str) -> Page:
+def page_after(tx: Tx, cursor: str) -> dict[str, object]:
     """A cursor is the time of the last restore and the number of the last change read. Empty means the oldest kept."""
     restored_at = tx.value("SELECT at FROM audit WHERE event = 'restored' ORDER BY id DESC LIMIT 1") or 0
     newest = tx.value("SELECT seq FROM sqlite_sequence WHERE name = 'changes'") or 0
@@ -60,7 +55,7 @@ def page_after(tx: Tx, cursor: str) -> Page:
         )
     )
     last = rows[-1][0] if len(rows) == PAGE else newest
-    return Page([Change(*row[1:]) for row in rows], f"{restored_at}-{last}")
+    return {"changes": [Change(*row[1:]) for row in rows], "next": f"{restored_at}-{last}"}
 
 
 def purge(tx: Tx, before: int, limit: int) -> int:

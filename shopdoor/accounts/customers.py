@@ -8,14 +8,14 @@ from shopdoor import audit, rebuilding
 from shopdoor.accounts import changes, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
-from shopdoor.clock import MINUTE
 from shopdoor.database import Tx
 from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.outbox import intents
 from shopdoor.outbox.rows import Purpose
 
-SECOND_TAP = MINUTE  # for so long, a form that is sent again is answered as it was the first time
+READER_TIMEOUT = 15  # seconds
+_SALT = 16  # bytes
 
 
 def by_address(tx: Tx, email: str) -> Account | None:
@@ -28,23 +28,12 @@ def by_id(tx: Tx, account_id: int | None) -> Account | None:
 
 
 def is_taken(tx: Tx, email: str) -> bool:
-    holder = by_address(tx, email)
-    return holder is not None and holder.state in ("active", "disabled")
-
-
-def has_just(tx: Tx, account_id: int | None, event: Event) -> bool:
-    where = "account_id = :id AND +event = :event AND at > :now - :window"
-    return bool(audit.select(tx, where, 1, id=account_id, event=event.name, window=SECOND_TAP))
+    return (holder := by_address(tx, email)) is not None and holder.state in ("active", "disabled")
 
 
 def end_access(tx: Tx, account_id: int) -> None:
     intents.revoke_links(tx, account_id)
     signins.end_all(tx, account_id)
-
-
-def confirm(tx: Tx, account_id: int) -> None:
-    """Somebody has used a link that went to this address."""
-    tx.run("UPDATE accounts SET state = 'active', email_verified = 1 WHERE id = :id", id=account_id)
 
 
 def set_password(tx: Tx, account_id: int, password_hash: str) -> None:
@@ -68,7 +57,6 @@ def change_address(tx: Tx, home: Home, account: Account, new_email: str, languag
     rebuilding.owe(tx)
     remember_former_address(tx, account.email)
     changes.record(tx, account.id, "address_changed")
-    confirm(tx, account.id)
     intents.revoke_links(tx, account.id)
     intents.notify(tx, home, account.id, Purpose.ADDRESS_NOTICE, account.email, language)
 
@@ -133,9 +121,6 @@ def erase(tx: Tx, account: Account, admin_id: int | None = None) -> None:
     audit.record(tx, Event.erased, account.id, admin_id=admin_id)
 
 
-_SALT = 16  # bytes
-
-
 def _fingerprint(salt: bytes, email: str) -> bytes:
     return salt + hmac.digest(salt, email.lower().encode(), "sha256")[:16]
 
@@ -158,9 +143,6 @@ def former_address_matcher(tx: Tx) -> Callable[[str], bool]:
     known = set(former_addresses(tx))
     salts = {fingerprint[:_SALT] for fingerprint in known}
     return lambda email: any(_fingerprint(salt, email) in known for salt in salts)
-
-
-READER_TIMEOUT = 15  # seconds
 
 
 def erase_now(home: Home, email: str) -> bool:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import hmac
 import re
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import argon2
 import bcrypt
@@ -35,11 +35,6 @@ class Cost(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.scheme} {self.rounds}"
-
-    @classmethod
-    def parse(cls, label: str) -> Self:
-        scheme, _, rounds = label.rpartition(" ")
-        return cls(scheme, int(rounds))
 
 
 def cost_of(stored: str) -> Cost | None:

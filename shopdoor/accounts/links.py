@@ -11,11 +11,12 @@ from shopdoor.home import Home
 from shopdoor.outbox import intents
 from shopdoor.outbox.rows import Intent, Purpose
 
+EVENT_OF_USE = {Purpose.VERIFY: Event.confirmed, Purpose.RESET: Event.password_reset}  # any other is Event.moved
+Why = Literal["incomplete", "used", "expired", "ended", "taken"]
+
 
 class DeadLink(Exception):
-    def __init__(
-        self, why: Literal["incomplete", "used", "expired", "ended", "taken"], intent: Intent | None = None
-    ) -> None:
+    def __init__(self, why: Why, intent: Intent | None = None) -> None:
         self.why, self.intent = why, intent
 
 
@@ -45,70 +46,38 @@ def live_link(tx: Tx, home: Home, token: str) -> Link:
     return Link(intent, account, payload.recipient, payload.return_to)
 
 
-def just_used_by(home: Home, intent: Intent) -> Account | None:
-    """The account, if this link was used a moment ago."""
-    with home.db.read() as tx:
-        recent = intent.state == "used" and tx.now - (intent.closed_at or 0) < customers.SECOND_TAP
-        return customers.by_id(tx, intent.account_id) if recent else None
-
-
 def open_link(home: Home, token: str) -> Link:
-    with home.db.read() as tx:
-        link = live_link(tx, home, token)
     with home.db.write() as tx:
+        link = live_link(tx, home, token)
         intents.note_opened(tx, link.intent.id)
     return link
 
 
-def admit_post(home: Home, token: str, client: str) -> Link:
-    """Count a post to the link page before any costly work is done for it."""
-    with home.db.write() as tx:
-        limits.count_post(tx, home, "link", client)
-    with home.db.read() as tx:
-        return live_link(tx, home, token)
-
-
-def refund_post(home: Home, client: str) -> None:
-    with home.db.write() as tx:
-        limits.refund_post(tx, home, "link", client)
-
-
-def _use(tx: Tx, intent: Intent, *purposes: Purpose) -> None:
+def _use(tx: Tx, home: Home, token: str, language: str | None, *purposes: Purpose) -> Link:
+    intent, account, email, _ = link = live_link(tx, home, token)
+    if intent.purpose.to_new_address and customers.is_taken(tx, email):
+        raise DeadLink("taken", intent)
     if intent.purpose not in purposes or not intents.use(tx, intent.id):
         raise DeadLink("ended", intent)
+    if intent.purpose.to_new_address:
+        customers.change_address(tx, home, account, email, language)
+    tx.run("UPDATE accounts SET state = 'active', email_verified = 1 WHERE id = :id", id=account.id)
+    audit.record(tx, EVENT_OF_USE.get(intent.purpose, Event.moved), account.id, intent_id=intent.id)
+    return link
 
 
-def use_for_password(home: Home, token: str, password_hash: str, language: str | None = None) -> str | None:
-    """Confirming an account returns a sign-in token. After a reset the customer signs in as usual."""
+def use_for_password(home: Home, token: str, password_hash: str, language: str | None = None) -> str:
+    """Return the token of a new sign-in."""
     with home.db.write() as tx:
-        link = live_link(tx, home, token)
-        intent, account = link.intent, link.account
-        if intent.purpose is Purpose.RECOVERY:
-            _change_address(tx, home, link, language)
-            customers.set_password(tx, account.id, password_hash)
-            limits.forget_all_guesses(tx, home, "customer", link.email)
-            return signins.start(tx, home.keys, account_id=account.id)
-        _use(tx, intent, Purpose.VERIFY, Purpose.RESET)
-        customers.confirm(tx, account.id)
+        intent, account, email, _ = _use(tx, home, token, language, Purpose.VERIFY, Purpose.RESET, Purpose.RECOVERY)
         customers.set_password(tx, account.id, password_hash)
-        limits.forget_all_guesses(tx, home, "customer", account.email)
-        if intent.purpose is Purpose.VERIFY:
-            audit.record(tx, Event.confirmed, account.id, intent_id=intent.id)
-            return signins.start(tx, home.keys, account_id=account.id)
-        audit.record(tx, Event.password_reset, account.id, intent_id=intent.id)
-        intents.notify(tx, home, account.id, Purpose.PASSWORD_NOTICE, account.email, language)
-        return None
+        limits.forget_all_guesses(tx, home, "customer", email)
+        if intent.purpose is Purpose.RESET:
+            intents.notify(tx, home, account.id, Purpose.PASSWORD_NOTICE, email, language)
+        return signins.start(tx, home.keys, account_id=account.id)
 
 
 def use_for_address_change(home: Home, token: str, language: str | None) -> None:
     """The caller has seen the account's sign-in or password: the link may have gone to a mistyped address."""
     with home.db.write() as tx:
-        _change_address(tx, home, live_link(tx, home, token), language)
-
-
-def _change_address(tx: Tx, home: Home, link: Link, language: str | None) -> None:
-    if customers.is_taken(tx, link.email):
-        raise DeadLink("taken", link.intent)
-    _use(tx, link.intent, Purpose.ADDRESS_CHANGE, Purpose.RECOVERY)
-    customers.change_address(tx, home, link.account, link.email, language)
-    audit.record(tx, Event.moved, link.account.id, intent_id=link.intent.id)
+        _use(tx, home, token, language, Purpose.ADDRESS_CHANGE)

@@ -83,7 +83,7 @@ def imported_costs(tx: Tx) -> list[hashes.Cost]:
                FROM hop WHERE label NOT NULL)
            SELECT label FROM hop WHERE label <> ''"""
     )
-    return [hashes.Cost.parse(label) for label in labels]
+    return [hashes.Cost(scheme, int(rounds)) for scheme, rounds in (label.rsplit(" ", 1) for label in labels)]
 
 
 def verify(password: str, stored: str | None, others: Iterable[hashes.Cost] = ()) -> bool:

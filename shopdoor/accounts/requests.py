@@ -36,13 +36,8 @@ def request_link(tx: Tx, home: Home, email: str, client: str, request: Request, 
         email=email,
         state="unconfirmed" if signup else "stranger",
     )
-    _ask(
-        tx,
-        home,
-        account,
-        request._replace(earlier_posts=posts - 1),
-        Event.signup_asked if signup else Event.reset_asked,
-    )
+    event = Event.signup_asked if signup else Event.reset_asked
+    _ask(tx, home, account, request._replace(earlier_posts=posts - 1), event)
 
 
 def send_link(tx: Tx, home: Home, account: Account, admin_id: int) -> None:

@@ -6,7 +6,7 @@ from shopdoor import audit
 from shopdoor.accounts import limits, passwords
 from shopdoor.accounts.rows import Account, Admin, Credentials
 from shopdoor.audit import Event
-from shopdoor.clock import DAY, HOUR, SLACK
+from shopdoor.clock import DAY, HOUR
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.keys import Keys, new_token
@@ -15,9 +15,7 @@ CUSTOMER_LIFETIME = 30 * DAY
 ADMIN_LIFETIME = 8 * HOUR
 
 Realm = Literal["customer", "admin"]
-# One that was made while the clock ran ahead would outlive its lifetime.
-_TOO_LONG = f"expires_at > :now + {SLACK} + iif(admin_id, {ADMIN_LIFETIME}, {CUSTOMER_LIFETIME})"
-_LIVE = f"FROM signins WHERE token_hash = :hash AND expires_at > :now AND NOT {_TOO_LONG}"
+_LIVE = "FROM signins WHERE token_hash = :hash AND expires_at > :now"
 _CREDENTIALS = {
     "customer": "SELECT id, password_hash, imported_cost FROM accounts WHERE email = :email AND state = 'active'",
     "admin": "SELECT id, password_hash FROM admins WHERE email = :email AND password_hash NOT NULL",
@@ -28,7 +26,7 @@ class Guess(NamedTuple):
     email: str
     password: str
     client: str
-    trusted_browser: bool = False  # this browser has known the present password
+    known_browser: bool = False  # this browser has known the present password
 
 
 def browser_mark(home: Home, realm: Realm, email: str) -> str:
@@ -40,7 +38,7 @@ def browser_mark(home: Home, realm: Realm, email: str) -> str:
 
 def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> Credentials | None:
     """The one place where a typed password is tried: counted first, and hashed outside any transaction."""
-    key = limits.guess_key(home, realm, guess.email, trusted_browser=guess.trusted_browser)
+    key = limits.guess_key(home, realm, guess.email, known_browser=guess.known_browser)
     with home.db.write() as tx:
         limits.count_post(tx, home, form, guess.client)
         limits.count_guess(tx, key)
@@ -50,7 +48,7 @@ def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> Credent
     with home.db.write() as tx:
         if right:
             limits.forget_guesses(tx, key)
-            limits.refund_post(tx, home, form, guess.client)
+            limits.refund(tx, home, f"post {form} {guess.client}")  # many customers may share one office's address
         elif realm == "customer":
             audit.record(tx, Event.sign_in_failed, holder.id if holder else None)
         else:
@@ -111,13 +109,14 @@ def sign_out(home: Home, token: str, *, everywhere: bool = False) -> None:
             audit.record(tx, Event.admin_signed_out if admin_id else event, account_id, admin_id=admin_id)
 
 
-def end_all(tx: Tx, account_id: int) -> None:
-    tx.run("DELETE FROM signins WHERE account_id = :id", id=account_id)
+def end_all(tx: Tx, account_id: int | None = None, *, admin_id: int | None = None) -> None:
+    tx.run(f"DELETE FROM signins WHERE {'admin_id' if admin_id else 'account_id'} = :id", id=admin_id or account_id)
 
 
 def end_future(tx: Tx) -> None:
-    tx.run(f"DELETE FROM signins WHERE expires_at > :now + {CUSTOMER_LIFETIME + SLACK}")
-    tx.run(f"DELETE FROM signins WHERE account_id IS NULL AND {_TOO_LONG}")
+    """One that began while the clock ran over a day ahead would outlive its lifetime by as much."""
+    began = f"expires_at - iif(admin_id, {ADMIN_LIFETIME}, {CUSTOMER_LIFETIME})"
+    tx.run(f"DELETE FROM signins WHERE {began} > :now + {DAY}")
 
 
 def purge(tx: Tx, expired_by: int, limit: int) -> int:

@@ -1,6 +1,5 @@
 """The demo: the pages, the sender and an SMTP server that relays nowhere, all on loopback, in a home of their own."""
 
-import asyncio
 import email
 import email.policy
 import logging
@@ -15,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
+from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP, Envelope, Session
 from flask import Flask, redirect, render_template, request
 from werkzeug import Response
@@ -30,21 +30,17 @@ from shopdoor.sending.run import Run
 from shopdoor.settings import PREFIX, load_settings
 from shopdoor.web import create_app
 
+ADMIN = "admin@example.com"
+WAIT = 30
+MARKER = "made-by-demo"
+
 
 class Mailbox:
-    def __init__(self, home: Home, wait: int) -> None:
-        self._home, self._wait = home, wait
+    def __init__(self, home: Home) -> None:
+        self._home = home
         self._mails: deque[dict[str, Any]] = deque(maxlen=100)
         self._received = 0
         self._lose_next = False
-
-    def receive_on(self, listener: socket.socket) -> None:
-        async def serve() -> None:
-            loop = asyncio.get_running_loop()
-            server = await loop.create_server(lambda: SMTP(self, hostname="localhost"), sock=listener)
-            await server.serve_forever()
-
-        threading.Thread(target=asyncio.run, args=(serve(),), daemon=True).start()
 
     async def handle_DATA(self, server: SMTP, session: Session, envelope: Envelope) -> str:
         message: Any = email.message_from_bytes(envelope.original_content or b"", policy=email.policy.default)
@@ -73,15 +69,10 @@ class Mailbox:
             if request.method == "POST":
                 self._lose_next = request.form.get("lose") != "0"
                 return redirect("/")
-            values = {"shop": self._home.settings.shop, "lose_next": self._lose_next, "wait": self._wait}
+            values = {"shop": self._home.settings.shop, "lose_next": self._lose_next, "wait": WAIT}
             return render_template("demo/mailbox.html", mails=list(self._mails), **values)
 
         return app
-
-
-ADMIN = "admin@example.com"
-WAIT = 30
-MARKER = "made-by-demo"
 
 
 def _listen(preferred_port: int) -> socket.socket:
@@ -89,16 +80,6 @@ def _listen(preferred_port: int) -> socket.socket:
         return socket.create_server(("127.0.0.1", preferred_port))
     except OSError:
         return socket.create_server(("127.0.0.1", 0))
-
-
-def _serve(app: Flask, listener: socket.socket) -> None:
-    server = make_server("127.0.0.1", 0, app, threaded=True, fd=listener.fileno())
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-
-
-def _is_demo_home(path: Path) -> bool:
-    """One that has since been given a public address is a demo no longer."""
-    return (path / MARKER).exists() and not load_settings(path / SETTINGS, {}).https
 
 
 def run_demo(keep_in: Path | None) -> None:
@@ -117,7 +98,7 @@ def run_demo(keep_in: Path | None) -> None:
             "resend_cooldown": "10",
             "client_limit": "1000",
         }
-        if not _is_demo_home(path):
+        if not (path / MARKER).exists() or load_settings(path / SETTINGS, {}).https:  # then it is a demo no longer
             create_home(path, settings | wiring)
             (path / MARKER).touch(0o600)
         this_run = {PREFIX + name.upper(): value for name, value in wiring.items()}
@@ -125,11 +106,13 @@ def run_demo(keep_in: Path | None) -> None:
         password = "-".join(secrets.token_hex(3) for _ in range(3))
         save_admin(home, ADMIN, password)
 
-        mailbox = Mailbox(home, WAIT)
-        mailbox.receive_on(listeners[2])
+        mailbox = Mailbox(home)
+        listeners[2].close()  # it only found a free port
+        Controller(mailbox, "127.0.0.1", smtp_port, server_hostname="localhost").start()
         logging.getLogger("werkzeug").setLevel(logging.ERROR)  # its request lines would show links
-        _serve(create_app(home), listeners[0])
-        _serve(mailbox.page(), listeners[1])
+        for app, listener in zip((create_app(home), mailbox.page()), listeners, strict=False):
+            server = make_server("127.0.0.1", 0, app, threaded=True, fd=listener.fileno())
+            threading.Thread(target=server.serve_forever, daemon=True).start()
         run = Run(home, stay=10**9)
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop_signal, lambda *_: run.stop())

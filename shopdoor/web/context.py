@@ -4,20 +4,18 @@ import ipaddress
 import re
 from typing import Any, NamedTuple
 
-from flask import Flask, current_app, flash, get_flashed_messages, redirect, request, session, url_for
+from flask import Flask, current_app, flash, g, get_flashed_messages, redirect, request, session, url_for
 from flask.sessions import SecureCookieSessionInterface
 from itsdangerous import URLSafeSerializer
-from markupsafe import Markup, escape
 from werkzeug import Response
-from werkzeug.local import LocalProxy
 
 from shopdoor import languages
-from shopdoor.accounts.signins import Guess, Realm, browser_mark
+from shopdoor.accounts.rows import Account
+from shopdoor.accounts.signins import Guess, Realm, browser_mark, customer_for
 from shopdoor.addresses import readable_address, suggestion
 from shopdoor.home import Home
-from shopdoor.languages import ENGLISH, Languages, current, fill, ngettext
 from shopdoor.outbox.intents import Request
-from shopdoor.settings import Settings, origin_of
+from shopdoor.settings import origin_of
 
 _BROWSER_MARK = "familiar"  # the name under which released versions stored it
 _LONGEST_STORED_RETURN = 500  # a longer one would make a first request measurably slower than a repeat
@@ -57,20 +55,24 @@ def trust_this_browser(email: str, realm: Realm = "customer") -> None:
     session[_BROWSER_MARK] = browser_mark(home(), realm, email)
 
 
-def remember_asked(page: str, email: str) -> None:
-    """For "check your mail". In the URL the address would reach the logs, and a session is signed but readable."""
-    session["asked"] = home().keys.cookie.seal(f"{page} {readable_address(email)}", b"asked").hex()
+def remember(name: str, text: str) -> None:
+    """A session is signed but readable, so what is personal is sealed."""
+    session[name] = home().keys.cookie.seal(text, name.encode()).hex()
+
+
+def recall(name: str) -> str:
+    return home().keys.cookie.unseal(bytes.fromhex(session.get(name, "")), name.encode()) or ""
+
+
+def to_check_mail(page: str, email: str) -> Response:
+    remember("asked", f"{page} {readable_address(email)}")  # in the URL, the address would reach the logs
+    return redirect(url_for("visitor.check_mail"))
 
 
 def recall_asked() -> tuple[str, str]:
-    """The form's page and the address, or two empty strings."""
-    page, _, email = (home().keys.cookie.unseal(bytes.fromhex(session.get("asked", "")), b"asked") or "").partition(" ")
-    return page, email
-
-
-def forget_asked() -> None:
-    """The next person at this computer must not see the address."""
-    session.pop("asked", None)
+    """The form's page and the address, or two empty strings. A new address goes with the sign-in that asked for it."""
+    page, _, email = recall("asked").partition(" ")
+    return ("", "") if page == "change-address" and not signed_in_account() else (page, email)
 
 
 def address_to_offer() -> str:
@@ -80,68 +82,30 @@ def address_to_offer() -> str:
     return recall_asked()[1] if "correct" in request.args else request.args.get("email", "")
 
 
-def language() -> str:
-    return languages.current.get().code
+def prefer_language(code: str | None) -> None:
+    """Answer in this language from now on, unless the request names another."""
+    offer: languages.Languages = current_app.extensions["shopdoor.languages"]
+    language = offer.offered[0]
+    if len(offer.offered) > 1:
+        if named := offer.closest(request.args.get("lang"), code):
+            session["lang"] = named.code
+        language = offer.choose(session.get("lang"), *(wish for wish, quality in request.accept_languages if quality))
+    g.language = language.code
+    languages.current.set(language)
 
 
 def link_request(*, resend: bool = False) -> Request:
     """What a link needs in order to carry on in another browser."""
-    target = return_address()
-    return Request(language(), target if len(target.encode()) <= _LONGEST_STORED_RETURN else "", resend)
+    return Request(g.language, g.next if len(g.next.encode()) <= _LONGEST_STORED_RETURN else "", resend)
 
 
-def bind_forms_to(account_id: int) -> None:
-    """A form that is still open for another account then fails its CSRF check, and is shown afresh."""
-    if last_customer() != account_id:
-        if "customer" in session:
-            session.pop("csrf_token", None)
-        session["customer"] = home().keys.cookie.seal(str(account_id), b"customer").hex()
-
-
-def unbind_forms() -> None:
-    session.pop("customer", None)
-    session.pop("csrf_token", None)
-
-
-def last_customer() -> int | None:
-    """Whose account pages this browser last saw. That is no sign-in."""
-    account_id = home().keys.cookie.unseal(bytes.fromhex(session.get("customer", "")), b"customer")
-    return int(account_id) if account_id else None
-
-
-def within_shop(url: str | None, settings: Settings) -> str | None:
-    """The address if it is a page of the shop, else None. Browsers read a backslash as a slash."""
-    if not url or len(url) > 2000 or re.search(r"[\\\x00-\x1f\x7f]", url):
-        return None
-    if url.startswith("/"):
-        return None if url.startswith("//") else url
-    origins = {settings.origin, origin_of(settings.shop_url or settings.base_url)}
-    return url if any(f"{url}/".startswith((f"{origin}/", f"{origin}?")) for origin in origins) else None
-
-
-def is_navigation() -> bool:
-    """False for an image, a prefetch or a script's fetch, which the visitor does not see as a page."""
-    return request.headers.get("Sec-Fetch-Dest", "document") == "document" and "Sec-Purpose" not in request.headers
-
-
-def remember_return_address(url: str | None) -> None:
-    """Kept in the session, so that it lasts through a signup or a reset. None forgets it."""
-    target = within_shop(url, home().settings)
-    if is_navigation() and session.get("next") != target:
-        session["next"] = target
-
-
-def remember_arrival() -> None:
-    """Return to the page that `next` names, or else to the shop's page that linked here."""
+def within_shop(url: str | None) -> str:
+    """The address if it is a page of the shop, else nothing. Browsers read a backslash as a slash."""
+    if not url or len(url) > 2000 or url.startswith("//") or re.search(r"[\\\x00-\x1f\x7f]", url):
+        return ""
     settings = home().settings
-    target = within_shop(request.args.get("next"), settings)
-    if "next" not in request.args:
-        # Shopdoor's own pages give only the bare origin as referrer.
-        came_from = within_shop(request.environ.get("HTTP_REFERER"), settings)
-        if came_from and came_from.rstrip("/") != settings.origin and not _is_ours(came_from):
-            target = came_from
-    if target:
-        remember_return_address(target)
+    origins = "", settings.origin, origin_of(settings.shop_url or settings.base_url)
+    return url if any(f"{url}/".startswith((f"{origin}/", f"{origin or '/'}?")) for origin in origins) else ""
 
 
 def _is_ours(url: str) -> bool:
@@ -150,21 +114,34 @@ def _is_ours(url: str) -> bool:
     return path.startswith(settings.prefix) and current_app.url_map.bind("").test(path[len(settings.prefix) :] or "/")
 
 
-def return_address() -> str:
-    return within_shop(request.values.get("next") or session.get("next"), home().settings) or ""
+def read_return_address() -> None:
+    """`g.next` is where the customer began. Every link and form passes it on, so each tab keeps its own."""
+    if request.method == "POST":
+        g.next = within_shop(request.values.get("next", session.get("next")))
+        return
+    came_from = within_shop(request.referrer)  # Shopdoor's own pages give only the bare origin
+    if came_from.rstrip("/") in ("", home().settings.origin) or _is_ours(came_from) or signed_in_account():
+        came_from = ""
+    g.next = within_shop(request.args.get("next", came_from))
+    if g.next:
+        session["next"] = g.next  # only for an owner's form that lacks the field
+
+
+def pass_on_return_address(endpoint: str, values: dict[str, Any]) -> None:
+    values.setdefault("next", g.get("next") or None)
 
 
 def notify(notice: str) -> None:
-    """Shown once on the next page, even after a double tap."""
+    """Shown once on the next page, even after a double click."""
     get_flashed_messages()  # takes any earlier one away
     flash(notice)
 
 
 def go_back(notice: str = "", otherwise: str = "account.index") -> Response:
     """To the return address. The shop's pages show no notice, so one left for them would turn up later, out of date."""
-    target = return_address() or url_for(otherwise)
-    remember_return_address(None)
-    forget_asked()
+    target = g.next or url_for(otherwise)
+    session.pop("next", None)
+    session.pop("asked", None)  # the next person at this computer must not see the address
     if notice and _is_ours(target):
         notify(notice)
     return redirect(target)
@@ -201,6 +178,13 @@ CUSTOMER = Cookie("shopdoor")
 ADMIN = Cookie("shopdoor-admin", admin_only=True)
 
 
+def signed_in_account() -> Account | None:
+    if not (token := CUSTOMER.read()):
+        return None
+    with home().db.read() as tx:
+        return customer_for(tx, home().keys, token)
+
+
 class Sessions(SecureCookieSessionInterface):
     """Flask's session, with one cookie for the admin's pages and another for the rest."""
 
@@ -220,35 +204,3 @@ class Sessions(SecureCookieSessionInterface):
 
     def get_signing_serializer(self, app: Flask) -> Any:
         return self._serializer
-
-
-def install_languages(app: Flask, home: Home) -> None:
-    app.extensions["shopdoor.languages"] = languages = Languages(home.settings.languages, home.path)
-    languages.check()
-    app.jinja_env.globals.update(_=_translate, ngettext=ngettext, language=LocalProxy(current.get))
-    app.before_request(_choose)
-    app.teardown_request(lambda _: current.set(ENGLISH))  # type: ignore[type-var]
-
-
-def _translate(phrase: str, **values: object) -> Markup:
-    """A phrase is plain text, but a value may be markup."""
-    text = escape(current.get().phrases.gettext(phrase))
-    return Markup(fill(text, {name: escape(value) for name, value in values.items()})) if values else text
-
-
-def _choose() -> None:
-    if request.blueprint != "shop" and not request.path.startswith(("/admin/", "/static/")):
-        prefer_language(None)
-
-
-def prefer_language(code: str | None) -> None:
-    """Answer in this language from now on, unless the request names another."""
-    languages: Languages = current_app.extensions["shopdoor.languages"]
-    if len(languages.offered) == 1:
-        current.set(languages.offered[0])
-        return
-    named = languages.closest(request.args.get("lang"), code)
-    if named and is_navigation():
-        session["lang"] = named.code
-    accepted = [wish for wish, quality in request.accept_languages if quality]
-    current.set(named or languages.choose(session.get("lang"), *accepted))

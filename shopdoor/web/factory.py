@@ -6,17 +6,18 @@ import os
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Blueprint, Flask, Response, abort, render_template, request, send_from_directory
+from flask import Blueprint, Flask, Response, g, render_template, request, send_from_directory
 from flask.typing import ResponseReturnValue
 from flask_wtf.csrf import generate_csrf
 from jinja2 import Environment, FileSystemLoader, TemplateSyntaxError
 from werkzeug.exceptions import HTTPException, NotFound
+from werkzeug.local import LocalProxy
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.security import safe_join
 
+from shopdoor import languages
 from shopdoor.accounts.limits import TooMany
 from shopdoor.addresses import readable_address
 from shopdoor.database import DatabaseProblem
@@ -24,9 +25,16 @@ from shopdoor.errors import Problem, describe, log, log_to_stderr
 from shopdoor.home import Heartbeat, Home, clear_heartbeat, note_heartbeat, open_home
 from shopdoor.settings import Settings
 from shopdoor.web import account, admin_customers, admission, context, shop, visitor
-from shopdoor.web.context import Sessions, home, return_address
+from shopdoor.web.context import Sessions, home
 
+LARGEST_BODY = 16 * 1024
 _CACHE_SECONDS = 3600
+# No form-action: browsers apply it to every redirect after a sign-in, such as one to a payment provider.
+_CONTENT_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; font-src 'self'; "
+    "base-uri 'none'; frame-ancestors 'none'"
+)
+errors = Blueprint("errors", __name__)
 
 
 def create_app(home: Home | None = None) -> Flask:
@@ -37,6 +45,8 @@ def create_app(home: Home | None = None) -> Flask:
     log_to_stderr(logging.INFO)
     app = Flask("shopdoor", static_folder=None)
     app.extensions["shopdoor"] = home
+    app.extensions["shopdoor.languages"] = languages.Languages(settings.languages, home.path)
+    app.extensions["shopdoor.languages"].check()
     app.config.update(
         SECRET_KEY=home.keys.forms,
         MAX_CONTENT_LENGTH=LARGEST_BODY,
@@ -52,19 +62,23 @@ def create_app(home: Home | None = None) -> Flask:
         shop=settings.shop | {"terms_url": settings.terms_url, "privacy_url": settings.privacy_url},
         base=settings.prefix,
         csrf_token=generate_csrf,
-        return_address=return_address,
+        return_address=lambda: g.get("next", ""),
+        _=languages.gettext_html,
+        ngettext=languages.ngettext,
+        language=LocalProxy(languages.current.get),
     )
-    context.install_languages(app, home)
     app.jinja_env.filters["readable"] = readable_address
     for views in (visitor, account, shop, admin_customers):
         app.register_blueprint(views.pages)
     app.register_blueprint(errors)
 
     @app.before_request
-    def refuse_large_body() -> None:
-        if request.method == "POST" and (request.content_length or 0) > LARGEST_BODY and request.blueprint != "shop":
-            abort(413)
+    def read_request() -> None:
+        if "shop" not in request.blueprints and not request.path.startswith(("/admin/", "/static/")):
+            context.prefer_language(None)
+            context.read_return_address()
 
+    app.teardown_request(lambda _: languages.current.set(languages.ENGLISH))  # type: ignore[type-var]
     admission.install(app)  # last, so that a request is refused in its own language, and before it waits
 
     @app.get("/static/<path:filename>")
@@ -110,9 +124,6 @@ def check_page_templates(home: Home) -> None:
             raise Problem(f"{file}, line {error.lineno}: {error.message} Mend or remove the file.") from None
 
 
-errors = Blueprint("errors", __name__)
-
-
 def _page(status: int, headers: dict[str, str] | None = None, **values: object) -> ResponseReturnValue:
     if request.blueprint == "shop":
         return "failing\n", status, {"Content-Type": "text/plain"}
@@ -150,26 +161,17 @@ def crashed(error: Exception) -> ResponseReturnValue:
     return _page(500)
 
 
-LARGEST_BODY = 16 * 1024
-
-
 class Middleware:
     def __init__(self, app: WSGIApplication, settings: Settings) -> None:
         self._app, self._prefix = app, settings.prefix
         scheme, _, host = settings.origin.partition("://")
         self._location = {"wsgi.url_scheme": scheme, "HTTP_HOST": host, "SCRIPT_NAME": settings.prefix}
-        # No form-action: browsers apply it to every redirect after a sign-in, such as one to a payment provider.
         self._headers = [
-            (
-                "Content-Security-Policy",
-                "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; font-src 'self'; "
-                "base-uri 'none'; frame-ancestors 'none'",
-            ),
+            ("Content-Security-Policy", _CONTENT_POLICY),
             ("Referrer-Policy", "strict-origin"),  # a link's token must not travel on as a referrer
             ("X-Content-Type-Options", "nosniff"),
             *([("Strict-Transport-Security", "max-age=31536000")] if settings.https else []),
         ]
-        self._private_headers = [*self._headers, ("Cache-Control", "no-store")]
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         # BASE_URL alone says where the app is. A proxy or a mount may or may not have taken the prefix off.
@@ -183,9 +185,5 @@ class Middleware:
             body = environ["wsgi.input"].read(LARGEST_BODY + 1)
             del environ["HTTP_TRANSFER_ENCODING"]
             environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
-        added = self._headers if path.startswith("/static/") else self._private_headers
-
-        def start(status: str, headers: list[tuple[str, str]], exc_info: Any = None, /) -> Any:
-            return start_response(status, headers + added, exc_info)
-
-        return self._app(environ, start)
+        added = self._headers if path.startswith("/static/") else [*self._headers, ("Cache-Control", "no-store")]
+        return self._app(environ, lambda status, headers, *error: start_response(status, headers + added, *error))

@@ -1,18 +1,18 @@
-"""The forms, and their errors in a visitor's words."""
+"""The forms, their errors in a visitor's words, and what follows when one succeeds."""
 
 from contextlib import suppress
 from typing import Any
 
-from flask import request
+from flask import after_this_request, current_app, g, request, url_for
 from flask_wtf import FlaskForm
 from flask_wtf.csrf import validate_csrf
 from werkzeug import Response
 from wtforms import Field, StringField, ValidationError
-from wtforms.csrf.core import CSRF
 
-from shopdoor.accounts import limits, passwords, signins
-from shopdoor.accounts.rows import Account
+from shopdoor import audit
+from shopdoor.accounts import customers, limits, passwords, signins
 from shopdoor.addresses import clean_address, unwrap
+from shopdoor.audit import Event
 from shopdoor.clock import SECOND
 from shopdoor.errors import Problem
 from shopdoor.languages import gettext as _
@@ -20,25 +20,21 @@ from shopdoor.web import context
 from shopdoor.web.context import home
 
 
-class _CheckOnly(CSRF):
-    """Flask-WTF's check. Its own class also signs a token for every form, where the templates call csrf_token()."""
-
-    def generate_csrf_token(self, csrf_token_field: Field) -> str:
-        return ""
-
-    def validate_csrf_token(self, form: Any, field: Field) -> None:
-        validate_csrf(field.data)
-
-
 class Form(FlaskForm):  # type: ignore[misc]
     """On its own, a button with a CSRF token."""
 
     class Meta:
-        csrf_class = _CheckOnly
+        csrf = False  # Flask-WTF's own field would sign a token even for a post that shows no page
+
+    csrf_token = StringField()
 
     def __init__(self, **values: str) -> None:
         # Flask-WTF would also take JSON and uploads, whose values need not be text.
         super().__init__(request.form if request.method == "POST" else None, **values)
+
+    def validate_csrf_token(self, field: Field) -> None:
+        if current_app.config.get("WTF_CSRF_ENABLED", True):
+            validate_csrf(field.data)
 
     def problems(self) -> dict[str, str]:
         stale = _("This page was open too long, or cookies are off. Check the form and send it again.")
@@ -66,22 +62,18 @@ class AddressField(TextField):
             raise ValidationError(str(problem)) from None
 
 
-def _given(form: Form, field: Field) -> None:
-    if not field.data:
-        raise ValidationError(_("Enter your password."))
+class PasswordField(TextField):
+    def pre_validate(self, form: Any) -> None:
+        if not self.data:
+            raise ValidationError(_("Enter your password."))
 
 
 class AddressForm(Form):
     email = AddressField()
 
 
-class LinkRequestForm(AddressForm):
-    topic = TextField()  # hidden from people, so only a bot fills it in
-    resend = TextField()
-
-
 class PasswordForm(Form):
-    password = TextField(validators=[_given])
+    password = PasswordField()
 
 
 class SignInForm(AddressForm, PasswordForm):
@@ -89,8 +81,6 @@ class SignInForm(AddressForm, PasswordForm):
 
 
 class NewPasswordForm(Form):
-    """The view applies the rules, once the post has been counted against the client's limit."""
-
     password = TextField()
 
     def accepts_password(self, email: str) -> bool:
@@ -103,37 +93,50 @@ class NewPasswordForm(Form):
 
 
 class ChangePasswordForm(NewPasswordForm):
-    current_password = TextField(validators=[_given])
+    current_password = PasswordField()
 
 
 def sign_in(email: str, password: str) -> str | None:
-    if signin := signins.sign_in(home(), context.guess(email, password)):
-        context.trust_this_browser(email)
-    return signin
+    if token := signins.sign_in(home(), context.guess(email, password)):
+        start_signin(token, email)
+    return token
 
 
-def sign_in_again(account: Account) -> str | None:
-    """For a double tap, whose first answer the browser threw away. It is an ordinary sign-in, with the same limits."""
-    form = PasswordForm()
-    with suppress(limits.TooMany):
-        return sign_in(account.email, form.password.text) if form.validate_on_submit() else None
-    return None
-
-
-def repeats_password(account: Account) -> bool:
-    """Like sign_in_again, but it makes no sign-in."""
-    form = PasswordForm()
-    with suppress(limits.TooMany):
-        guess = form.validate_on_submit() and context.guess(account.email, form.password.text)
-        return bool(guess and signins.check_password(home(), "customer", "customer login", guess))
-    return False
-
-
-def end_signin() -> None:
+def start_signin(token: str, email: str) -> None:
     if earlier := context.CUSTOMER.read():
         signins.sign_out(home(), earlier)
+    context.trust_this_browser(email)
+    after_this_request(lambda response: context.CUSTOMER.write(response, token, signins.CUSTOMER_LIFETIME // SECOND))
 
 
-def start_signin(response: Response, token: str) -> Response:
-    end_signin()
-    return context.CUSTOMER.write(response, token, signins.CUSTOMER_LIFETIME // SECOND)
+def finish(event: Event) -> Response:
+    """The answer to a form that has done its work."""
+    notice = {
+        Event.password_changed: _("Your password is changed, and your other devices are signed out."),
+        Event.moved: _("Your address is changed. Use the new one to sign in."),
+        Event.move_cancelled: _("The change of address is cancelled."),
+        Event.signed_out: _("You are signed out."),
+        Event.signed_out_everywhere: _("You are signed out on every device."),
+        Event.erased: _("Your account is deleted."),
+    }.get(Event.password_changed if event is Event.password_reset else event, "")
+    if event is Event.move_cancelled:
+        g.next = url_for("account.index")
+    if event in (Event.signed_out, Event.signed_out_everywhere, Event.erased):
+        return context.CUSTOMER.delete(context.go_back(notice, otherwise="visitor.login"))
+    return context.go_back(notice)
+
+
+def finish_again(event: Event, account_id: int | None) -> Response | None:
+    """After a double click, the browser drops the first answer and its cookies.
+
+    So a form that is sent again within a minute gets the same answer, and a password in it is an ordinary sign-in.
+    """
+    with home().db.read() as tx:
+        is_done, account = audit.in_last_minute(tx, event, account_id), customers.by_id(tx, account_id)
+    if not (is_done and Form().validate_on_submit()):
+        return None
+    password = None if event is Event.move_cancelled else request.form.get("password")
+    with suppress(limits.TooMany):
+        if account is None or password is None or sign_in(account.email, password):
+            return finish(event)
+    return None

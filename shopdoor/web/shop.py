@@ -9,13 +9,11 @@ import msgspec
 from flask import Blueprint, Response, abort, request
 from flask.typing import ResponseReturnValue
 
-from shopdoor.accounts import changes, signins
-from shopdoor.accounts.rows import Account
+from shopdoor.accounts import changes
 from shopdoor.errors import Problem
 from shopdoor.home import note_heartbeat
 from shopdoor.monitoring.alerts import has_outage
-from shopdoor.web import context
-from shopdoor.web.context import home, within_shop
+from shopdoor.web.context import home, signed_in_account, within_shop
 
 pages = Blueprint("shop", __name__)
 _ANY_METHOD = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
@@ -26,14 +24,6 @@ class Customer(NamedTuple):
     email: str
     email_verified: bool
     external_id: str | None  # from an import
-
-
-def signed_in_account() -> Account | None:
-    token = context.CUSTOMER.read()
-    if not token:
-        return None
-    with home().db.read() as tx:
-        return signins.customer_for(tx, home().keys, token)
 
 
 def current_customer() -> Customer | None:
@@ -65,7 +55,7 @@ def forward_auth(proxy: str) -> ResponseReturnValue:
     visitors_own = proxy == "forward" and "optional" in parse_qs(asked_for.partition("?")[2])
     if request.args.get("optional") == "1" and not visitors_own:
         return "", 200, _identity("", "", "")  # empty, so that a proxy overwrites a forged one
-    target = within_shop(asked_for, settings)
+    target = within_shop(asked_for)
     login = f"{settings.base_url}/login" + (f"?next={quote(target, safe='/', encoding='latin-1')}" if target else "")
     return "", 401 if proxy == "nginx" else 302, {"Location": login}
 

@@ -1,6 +1,6 @@
 """Pages for someone who is not signed in: asking for a link, and signing in."""
 
-from flask import Blueprint, redirect, render_template, request, url_for
+from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
 from shopdoor.accounts import requests
@@ -9,18 +9,11 @@ from shopdoor.languages import gettext as _
 from shopdoor.outbox.rows import DAILY, HOURLY
 from shopdoor.web import context, link
 from shopdoor.web.context import home
-from shopdoor.web.forms import LinkRequestForm, SignInForm, sign_in, start_signin
-from shopdoor.web.shop import signed_in_account
+from shopdoor.web.forms import AddressForm, SignInForm, sign_in
 
 pages = Blueprint("visitor", __name__)
+pages.url_defaults(context.pass_on_return_address)
 pages.add_url_rule("/link", "link", link.page, methods=["GET", "POST"])
-
-
-@pages.before_request
-def forget_new_address_once_signed_out() -> None:
-    """The sign-in that asked for it may have expired, or been ended from another device."""
-    if context.recall_asked()[0] == "change-address" and not signed_in_account():
-        context.forget_asked()
 
 
 @pages.route("/signup", methods=["GET", "POST"], endpoint="signup")
@@ -29,17 +22,14 @@ def forget_new_address_once_signed_out() -> None:
 def ask_for_link() -> ResponseReturnValue:
     """/new-link is a signup in other words, so it mails a link even if the account has been cleared away."""
     page = request.path.removeprefix("/")
-    form = LinkRequestForm(email=context.address_to_offer())
-    if request.method != "POST":
-        context.remember_arrival()
+    form = AddressForm(email=context.address_to_offer())
     if not form.validate_on_submit():
         return render_template(f"{page}.html", form=form)
-    if not form.topic.text:
-        details, signup = context.link_request(resend=bool(form.resend.text)), page != "forgot-password"
+    if not request.form.get("topic"):  # hidden from people, so only a bot fills it in
+        details, signup = context.link_request(resend="resend" in request.form), page != "forgot-password"
         with home().db.write() as tx:
             requests.request_link(tx, home(), form.email.address, context.client(), details, signup=signup)
-    context.remember_asked(page, form.email.address)
-    return redirect(url_for(".check_mail"))
+    return context.to_check_mail(page, form.email.address)
 
 
 @pages.get("/check-mail")
@@ -51,13 +41,11 @@ def check_mail() -> str:
 
 @pages.route("/login", methods=["GET", "POST"])
 def login() -> ResponseReturnValue:
-    if request.method != "POST":
-        context.remember_arrival()
-        if signed_in_account():
-            return context.go_back()
+    if request.method != "POST" and context.signed_in_account():
+        return context.go_back()
     form = SignInForm()
     if form.validate_on_submit():
-        if signin := sign_in(form.email.address, form.password.text):
-            return start_signin(context.go_back(), signin)
+        if sign_in(form.email.address, form.password.text):
+            return context.go_back()
         form.reject("password", _("The address or the password is not right."))
     return render_template("login.html", form=form)

@@ -59,6 +59,7 @@ def test_the_customers_journey(shop, server, tab):
     tab.press("Email me a link")
     tab.opens(newest_mail(), "already have an account")
     tab.press("Save the new password", password=OTHER_PASSWORD)
+    tab.press("Sign out")
     tab.press("Sign in", email=ANN, password=PASSWORD)
     tab.shows("is not right")
     tab.press("Sign in", password=OTHER_PASSWORD)

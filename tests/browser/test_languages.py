@@ -76,7 +76,6 @@ def test_the_journey_has_no_english(shop, server, tab, code):
     tab.press(_("Email me a link"), email=NEW)
     opens(NEW, "Choose a new password")
     tab.press(_("Save the new password"), password=OTHER_PASSWORD)
-    tab.press(_("Sign in"), email=NEW, password=OTHER_PASSWORD)
     tab.follow(_("Delete my account"))
     shows("Delete my account")
     tab.press(_("Delete my account"), password=OTHER_PASSWORD)
