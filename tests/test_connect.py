@@ -173,9 +173,10 @@ def test_any_key_stays_text_in_the_bridges(shop):
     key = "'\"$x{y}?>\\" * 2
     for name in ("django", "wordpress"):
         assert shop.cli("connect", name, shop_key=key).returncode == 0
-    python = re.search("^KEY = (.*)", (shop.path / "deploy/shopdoor_django.py").read_text(), re.M)[1]
-    php = [program("php"), "-r", r"require $argv[1]; echo Shopdoor\KEY;", shop.path / "deploy/shopdoor.php"]
-    assert ast.literal_eval(python) == subprocess.check_output(php, text=True) == key
+    python = re.search(r"^SETTINGS = json.loads\(('.*')\)", (shop.path / "deploy/shopdoor_django.py").read_text(), re.M)
+    assert json.loads(ast.literal_eval(python[1]))["key"] == key
+    php = re.search("^const SETTINGS = ('.*');", (shop.path / "deploy/shopdoor.php").read_text(), re.M)
+    assert subprocess.check_output([program("php"), "-r", f"echo json_decode({php[1]})->key;"], text=True) == key
 
 
 def test_health_follows_the_alerts_and_gives_no_detail(shop):

@@ -27,6 +27,10 @@ def by_id(tx: Tx, account_id: int | None) -> Account | None:
     return tx.row(Account, "SELECT * FROM accounts WHERE id = :id AND state <> 'stranger'", id=account_id)
 
 
+def by_public_id(tx: Tx, public_id: str) -> Account | None:
+    return tx.row(Account, "SELECT * FROM accounts WHERE public_id = :id", id=public_id)
+
+
 def is_taken(tx: Tx, email: str) -> bool:
     holder = by_address(tx, email)
     return holder is not None and holder.state in ("active", "disabled")

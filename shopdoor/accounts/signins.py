@@ -97,6 +97,10 @@ def customer_for(tx: Tx, keys: Keys, token: str) -> Account | None:
     return tx.row(Account, select, hash=keys.signin(token))
 
 
+def ends_at(tx: Tx, keys: Keys, token: str) -> int:
+    return int(tx.value(f"SELECT expires_at {_LIVE}", hash=keys.signin(token)) or 0)
+
+
 def admin_for(tx: Tx, keys: Keys, token: str) -> Admin | None:
     return tx.row(Admin, f"SELECT * FROM admins WHERE id = (SELECT admin_id {_LIVE})", hash=keys.signin(token))
 

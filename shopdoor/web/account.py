@@ -10,10 +10,9 @@ from shopdoor.audit import Event
 from shopdoor.database import Tx
 from shopdoor.languages import gettext as _
 from shopdoor.web import context
-from shopdoor.web.context import home
+from shopdoor.web.context import home, signed_in_account
 from shopdoor.web.forms import ChangePasswordForm, Form, PasswordForm, SignInForm, sign_in_again, start_signin
 from shopdoor.web.link import cancelled
-from shopdoor.web.shop import signed_in_account
 
 pages = Blueprint("account", __name__)
 

@@ -57,7 +57,7 @@ def install(app: Flask) -> None:
     passwords, writes, admin = Queue(PASSWORD_PLACES, is_slow=True), Queue(WRITE_PLACES), Queue(ADMIN_PLACES)
 
     def queue_for_request() -> Queue | None:
-        if request.blueprint == "shop":
+        if request.blueprint == "shop" or request.endpoint == "shop.keyed.list_changes":
             return None
         if request.method == "POST" and any("password" in field for field in request.form):
             return passwords

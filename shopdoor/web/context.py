@@ -12,7 +12,8 @@ from werkzeug import Response
 from werkzeug.local import LocalProxy
 
 from shopdoor import languages
-from shopdoor.accounts.signins import Guess, Realm, browser_mark
+from shopdoor.accounts.rows import Account
+from shopdoor.accounts.signins import Guess, Realm, browser_mark, customer_for
 from shopdoor.addresses import readable_address, suggestion
 from shopdoor.home import Home
 from shopdoor.languages import ENGLISH, Languages, current, fill, ngettext
@@ -201,6 +202,14 @@ CUSTOMER = Cookie("shopdoor")
 ADMIN = Cookie("shopdoor-admin", admin_only=True)
 
 
+def signed_in_account() -> Account | None:
+    token = CUSTOMER.read()
+    if not token:
+        return None
+    with home().db.read() as tx:
+        return customer_for(tx, home().keys, token)
+
+
 class Sessions(SecureCookieSessionInterface):
     """Flask's session, with one cookie for the admin's pages and another for the rest."""
 
@@ -237,7 +246,7 @@ def _translate(phrase: str, **values: object) -> Markup:
 
 
 def _choose() -> None:
-    if request.blueprint != "shop" and not request.path.startswith(("/admin/", "/static/")):
+    if "shop" not in request.blueprints and not request.path.startswith(("/admin/", "/static/")):
         prefer_language(None)
 
 

@@ -112,7 +112,7 @@ errors = Blueprint("errors", __name__)
 
 
 def _page(status: int, headers: dict[str, str] | None = None, **values: object) -> ResponseReturnValue:
-    if request.blueprint == "shop":
+    if "shop" in request.blueprints:
         return "failing\n", status, {"Content-Type": "text/plain"}
     return render_template("error.html", status=status, **values), status, headers or {}
 

@@ -12,7 +12,7 @@ from shopdoor.accounts.rows import Account
 from shopdoor.languages import gettext as _
 from shopdoor.outbox.rows import Intent, Purpose
 from shopdoor.web import context
-from shopdoor.web.context import home
+from shopdoor.web.context import home, signed_in_account
 from shopdoor.web.forms import (
     Form,
     NewPasswordForm,
@@ -23,7 +23,6 @@ from shopdoor.web.forms import (
     sign_in_again,
     start_signin,
 )
-from shopdoor.web.shop import signed_in_account
 
 
 def page() -> ResponseReturnValue:

@@ -1,23 +1,32 @@
-"""What the shop and its monitor ask: who is signed in, what has changed, and is all well. It only reads."""
+"""What the shop and its monitor ask: who is signed in, is this password right, what has changed, and is all well."""
 
 import hmac
 import string
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import parse_qs, quote
 
 import msgspec
-from flask import Blueprint, Response, abort, request
+from flask import Blueprint, Response, abort, make_response, request
 from flask.typing import ResponseReturnValue
 
-from shopdoor.accounts import changes, signins
+from shopdoor.accounts import changes, customers, requests, signins
+from shopdoor.accounts.limits import TooMany
 from shopdoor.accounts.rows import Account
+from shopdoor.addresses import clean_address, unwrap
+from shopdoor.clock import SECOND
 from shopdoor.errors import Problem
 from shopdoor.home import note_heartbeat
 from shopdoor.monitoring.alerts import has_outage
 from shopdoor.web import context
 from shopdoor.web.context import home, within_shop
+from shopdoor.web.forms import end_signin, sign_in, start_signin
 
 pages = Blueprint("shop", __name__)
+keyed = Blueprint("keyed", __name__)  # the calls that need SHOP_KEY
+pages.register_blueprint(keyed)
+
+_WRONG = {"error": "The address or the password is not right."}, 403
 _ANY_METHOD = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
@@ -28,26 +37,98 @@ class Customer(NamedTuple):
     external_id: str | None  # from an import
 
 
-def signed_in_account() -> Account | None:
-    token = context.CUSTOMER.read()
-    if not token:
-        return None
-    with home().db.read() as tx:
-        return signins.customer_for(tx, home().keys, token)
-
-
 def current_customer() -> Customer | None:
     """Who is signed in. Works in any view of an app that Shopdoor is mounted in."""
-    account = signed_in_account()
-    if account is None:
-        return None
+    account = context.signed_in_account()
+    return _customer(account) if account else None
+
+
+def _customer(account: Account) -> Customer:
     return Customer(account.public_id, account.email, account.email_verified, account.external_id)
 
 
+def _session(token: str) -> Response:
+    with home().db.read() as tx:
+        account, ends_at = signins.customer_for(tx, home().keys, token), signins.ends_at(tx, home().keys, token)
+    if account is None:
+        return make_response({"error": "not signed in"}, 401)
+    return make_response(_customer(account)._asdict() | ({"expires_at": ends_at // SECOND} if _has_key() else {}))
+
+
 @pages.get("/session")
-def session() -> ResponseReturnValue:
-    customer = current_customer()
-    return customer._asdict() if customer else ({"error": "not signed in"}, 401)
+def session() -> Response:
+    return _session(context.CUSTOMER.read())
+
+
+def _has_key() -> bool:
+    key, (scheme, _, given) = home().settings.shop_key, request.headers.get("Authorization", "").partition(" ")
+    return bool(key) and scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), key.encode())
+
+
+@keyed.before_request
+def require_shop_key() -> ResponseReturnValue | None:
+    if not home().settings.shop_key:
+        abort(404)
+    if not _has_key():
+        return {"error": "The key is not Shopdoor's SHOP_KEY."}, 401, {"WWW-Authenticate": "Bearer"}
+    note_heartbeat(home().path, "shop_asked", home().db.clock())
+    return None
+
+
+@keyed.errorhandler(TooMany)
+def too_many(error: TooMany) -> ResponseReturnValue:
+    return {"error": "Too many tries."}, 429, {"Retry-After": str(error.seconds)}
+
+
+def _typed() -> tuple[str, str]:
+    """What is no address, such as a user name, is a wrong guess like any other."""
+    typed = request.form.get("email", "")
+    with suppress(Problem):
+        typed = clean_address(unwrap(typed))
+    return typed, request.form.get("password", "")
+
+
+@keyed.post("/session")
+def start_session() -> ResponseReturnValue:
+    token = sign_in(*_typed())
+    return start_signin(_session(token), token) if token else _WRONG
+
+
+@keyed.delete("/session")
+def end_session() -> ResponseReturnValue:
+    end_signin()
+    context.unbind_forms()
+    context.forget_asked()
+    return context.CUSTOMER.delete(make_response({}))
+
+
+@keyed.post("/check-password")
+def check_password() -> ResponseReturnValue:
+    holder = signins.check_password(home(), "customer", "customer login", context.guess(*_typed()))
+    with home().db.read() as tx:
+        account = customers.by_id(tx, holder.id) if holder else None
+    return _customer(account)._asdict() if account else _WRONG
+
+
+@keyed.post("/customers")
+def invite_customer() -> ResponseReturnValue:
+    try:
+        email = clean_address(request.form.get("email", ""))
+    except Problem as problem:
+        return {"error": str(problem)}, 400
+    context.prefer_language(request.form.get("lang"))
+    with home().db.write() as tx:
+        requests.request_link(tx, home(), email, f"staff {email}", context.link_request(), signup=True)
+    return {}, 202
+
+
+@keyed.delete("/customers/<public_id>")
+def erase_customer(public_id: str) -> ResponseReturnValue:
+    with home().db.read() as tx:
+        account = customers.by_public_id(tx, public_id)
+    if account:
+        customers.erase_by_id(home(), account.id)
+    return {}
 
 
 def _identity(public_id: str, email: str, external_id: str) -> dict[str, str]:
@@ -70,15 +151,8 @@ def forward_auth(proxy: str) -> ResponseReturnValue:
     return "", 401 if proxy == "nginx" else 302, {"Location": login}
 
 
-@pages.get("/changes")
+@keyed.get("/changes")
 def list_changes() -> ResponseReturnValue:
-    key = home().settings.shop_key
-    if not key:
-        abort(404)
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), key.encode()):
-        return {"error": "The key is not Shopdoor's SHOP_KEY."}, 401, {"WWW-Authenticate": "Bearer"}
-    note_heartbeat(home().path, "shop_asked", home().db.clock())
     try:
         with home().db.read() as tx:
             page = changes.page_after(tx, request.args.get("after", ""))

@@ -8,9 +8,8 @@ from shopdoor.addresses import suggestion
 from shopdoor.languages import gettext as _
 from shopdoor.outbox.rows import DAILY, HOURLY
 from shopdoor.web import context, link
-from shopdoor.web.context import home
+from shopdoor.web.context import home, signed_in_account
 from shopdoor.web.forms import LinkRequestForm, SignInForm, sign_in, start_signin
-from shopdoor.web.shop import signed_in_account
 
 pages = Blueprint("visitor", __name__)
 pages.add_url_rule("/link", "link", link.page, methods=["GET", "POST"])
