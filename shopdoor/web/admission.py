@@ -24,7 +24,7 @@ def _queue_for_request() -> str | None:
         return "passwords"
     if request.path.startswith("/admin"):
         return "admin"
-    return "writes" if request.method == "POST" or request.path.startswith("/link") else None  # an opening is recorded
+    return "writes" if request.method in ("POST", "DELETE") or request.path == "/link" else None  # opening is recorded
 
 
 def _hold(semaphore: Semaphore, timeout: float) -> None:

@@ -82,14 +82,18 @@ def address_to_offer() -> str:
     return recall_asked()[1] if "correct" in request.args else request.args.get("email", "")
 
 
+def offer() -> languages.Languages:
+    found: languages.Languages = current_app.extensions["shopdoor.languages"]
+    return found
+
+
 def prefer_language(code: str | None) -> None:
     """Answer in this language from now on, unless the request names another."""
-    offer: languages.Languages = current_app.extensions["shopdoor.languages"]
-    language = offer.offered[0]
-    if len(offer.offered) > 1:
-        if named := offer.closest(request.args.get("lang"), code):
+    language, *others = offer().offered
+    if others:
+        if named := offer().closest(request.args.get("lang"), code):
             session["lang"] = named.code
-        language = offer.choose(session.get("lang"), *(wish for wish, quality in request.accept_languages if quality))
+        language = offer().choose(session.get("lang"), *(wish for wish, weight in request.accept_languages if weight))
     g.language = language.code
     languages.current.set(language)
 

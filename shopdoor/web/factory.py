@@ -5,6 +5,7 @@ import logging
 import os
 import traceback
 from collections.abc import Iterable
+from http import HTTPStatus
 from pathlib import Path
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -127,6 +128,8 @@ def check_page_templates(home: Home) -> None:
 def _page(status: int, headers: dict[str, str] | None = None, **values: object) -> ResponseReturnValue:
     if request.blueprint == "shop":
         return "failing\n", status, {"Content-Type": "text/plain"}
+    if request.blueprint == "shop.keyed":
+        return {"error": HTTPStatus(status).phrase}, status, (headers or {}) | {"Content-Type": "application/json"}
     return render_template("error.html", status=status, **values), status, headers or {}
 
 
