@@ -41,6 +41,7 @@ def readable_address(address: str) -> str:
 _INVISIBLE = " \t\r\n\xa0\xad\u180e\u3000\ufeff" + "".join(
     map(chr, [*range(0x2000, 0x2010), *range(0x2028, 0x2030), *range(0x205F, 0x2070)])
 )
+_FROM_FULL_WIDTH = {0xFEE0 + each: each for each in range(0x21, 0x7F)} | {0x3002: ord("."), 0x2212: ord("-")}
 # The most used come first. Some are here only so that they are not taken for a slip.
 _DOMAINS = """
     gmail.com hotmail.com yahoo.com outlook.com icloud.com live.com aol.com googlemail.com protonmail.com proton.me
@@ -56,7 +57,7 @@ _NATIONAL = re.compile(r"(hotmail|outlook|live|yahoo|gmx|protonmail)\.(?!co$|cm$
 
 def unwrap(pasted: str) -> str:
     """The address out of `Ann <ann@example.com>` or a mailto: link, without invisible characters around it."""
-    text = pasted.strip(_INVISIBLE)
+    text = pasted.translate(_FROM_FULL_WIDTH).strip(_INVISIBLE)
     named = re.fullmatch(r"([^<>\r\n]*)<([^<>]+)>", text)
     if named and ("@" not in named[1] or named[1].strip(" \"'") in named[2]):  # not a list of two addresses
         text = named[2].strip(_INVISIBLE)

@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+CODE_DIGITS = 8
+
 
 def new_token() -> str:
     """200 random bits, in letters and digits that survive any mail program."""
@@ -50,3 +52,8 @@ class Keys:
         self.limit = _hasher(derive("limit"), 16)
         self.request = _hasher(derive("request"), 8)
         self.forms = derive("forms")
+        self._code = _hasher(derive("code"), 8)
+
+    def code(self, token: str) -> str:
+        """The digits that stand for a link. They are derived, so they are stored nowhere and every copy agrees."""
+        return f"{int.from_bytes(self._code(token)) % 10**CODE_DIGITS:0{CODE_DIGITS}}"

@@ -42,7 +42,7 @@ def _implied(code: str) -> set[str]:
 class Language:
     def __init__(self, code: str, files: list[Path]) -> None:
         """The code is like de or pt-BR. A phrase comes from the first file that has it."""
-        self.code, self._files = code, files
+        self.code, self.implied, self._files = code, _implied(code), files
         self._locale = Locale.parse("en-GB" if code == "en" else code, sep="-")
 
     @cached_property
@@ -88,9 +88,9 @@ class Languages:
     def closest(self, *wishes: str | None) -> Language | None:
         """For the first wish that the shop can meet. A wish for de-AT is met by de, or failing that by de-CH."""
         for wish in filter(None, wishes):
-            shared = {each: _implied(each.code) & _implied(wish) for each in self.offered}
-            if related := [each for each in shared if any(map(str.islower, shared[each]))]:
-                return max(related, key=lambda each: (len(shared[each]), each.code == wish, -len(each.code)))
+            tags = _implied(wish)
+            if related := [each for each in self.offered if any(map(str.islower, each.implied & tags))]:  # a language
+                return max(related, key=lambda each: (len(each.implied & tags), each.code == wish, -len(each.code)))
         return None
 
     def choose(self, *wishes: str | None) -> Language:
@@ -129,6 +129,12 @@ def _read_catalogue(file: Path, language: str) -> GNUTranslations:
         texts = [message.string or ""] if isinstance(message.string, str | None) else message.string
         if unknown := set(PLACEHOLDER.findall(" ".join(texts))) - set(PLACEHOLDER.findall(str(message.id))):
             raise Problem(f"{file}, line {message.lineno}: the English phrase has no {min(unknown)}.")
+        # Version 1.1 often said just "address". An owner's catalogues and templates from then must still match.
+        if isinstance(message.id, str) and "address" in message.id:
+            bare = message.id.replace("email address", "address")
+            for spelling in (bare, re.sub(r"(?<!%\()address", "email address", bare)):
+                if spelling not in catalogue:
+                    catalogue.add(spelling, message.string, flags=message.flags)
     catalogue.charset = "utf-8"
     compiled = io.BytesIO()
     mofile.write_mo(compiled, catalogue)

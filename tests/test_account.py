@@ -1,12 +1,16 @@
 """My account, and the rules for passwords."""
 
+import re
 import secrets
+import sqlite3
 import unicodedata
+from contextlib import closing
 
 import pytest
 
 from shopdoor.accounts import links, passwords
-from tests.support.shop import OTHER_PASSWORD, PASSWORD, text_of
+from shopdoor.data.exporting import export_person
+from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, click, form_of, text_of
 
 ANN, NEW = "ann@example.com", "new@example.org"
 
@@ -226,3 +230,81 @@ def test_a_sign_in_lasts_thirty_days(shop, ann):
     assert ann.email == ANN
     shop.skip(60)
     assert ann.email is None
+
+
+def test_a_new_sign_in_ends_the_browsers_earlier_one(shop):
+    ann, admin = shop.customer(ANN), shop.admin()
+    ann.sign_in(ANN)
+    admin.post("/admin/login", email=ADMIN, password=PASSWORD)
+    assert (ann.email, shop.column("SELECT count(*) FROM signins")) == (ANN, [2])
+
+
+def test_no_password_is_hashed_inside_a_write_transaction(shop, server, monkeypatch):
+    from argon2 import PasswordHasher
+
+    hashed = []
+    for name in ("hash", "verify"):
+        method = getattr(PasswordHasher, name)
+
+        def spy(*args, original=method):
+            with closing(sqlite3.connect(shop.home.db.path, timeout=0)) as other:
+                hashed.append(other.execute("BEGIN IMMEDIATE"))
+            return original(*args)
+
+        monkeypatch.setattr(PasswordHasher, name, spy)
+    customer = shop.customer(ANN)
+    assert customer.sign_in(ANN).status_code == 302
+    assert customer.post("/change-password", current_password=PASSWORD, password=OTHER_PASSWORD).status_code == 302
+    assert len(hashed) == 4
+
+
+def test_a_cut_link_to_a_new_address_leads_to_the_change_first(shop, server, ann):
+    ann.post("/change-address", email=NEW, password=PASSWORD)
+    shop.send()
+    page = shop.visitor().open(server.to(NEW)[0].link[:-3])
+    assert re.findall(r'class="(button[^"]*)" href="([^"]+)"', page.text) == [
+        ("button quiet", "/change-address"),
+        ("button quiet", "/new-link"),
+    ]
+
+
+@pytest.mark.parametrize(("path", "resumes"), [("/logout-everywhere",) * 2, ("/change-address/cancel", "/")])
+def test_a_button_pressed_after_the_sign_in_ended_says_so_and_leads_back_to_it(shop, ann, path, resumes):
+    ann.open("/")
+    shop.admin().post("/admin/customers/1/end")
+    page = ann.follow(ann.post(path))
+    assert "nothing was done" in text_of(page)
+    assert ann.open(**form_of(page, email=ANN, password=PASSWORD)).location == resumes
+
+
+@pytest.mark.parametrize("label", ["Cancel the change", "Send it again"])
+def test_a_button_in_a_restored_tab_asks_to_be_pressed_again(shop, ann, label):
+    ann.post("/change-address", email=NEW, password=PASSWORD)
+    page = ann.open("/")
+    ann.client.delete_cookie("__Host-shopdoor-forms", domain="shop.example.com")
+    page = ann.open(**form_of(page, holding=label))
+    assert "open too long" in text_of(page)
+    assert 'class="notice"' in ann.follow(ann.open(**form_of(page, holding=label))).text
+
+
+@pytest.mark.parametrize("path", ["/change-password", "/change-address", "/delete-account"])
+def test_a_page_that_asks_for_the_password_offers_a_reset(ann, path):
+    assert f'value="{ANN}"' in click(ann, ann.open(path), "Forgot your password").text
+
+
+def test_a_new_password_says_that_it_cancels_a_waiting_change(shop, server, ann):
+    ann.post("/change-address", email=NEW, password=PASSWORD)
+    shop.ask(ANN)
+    shop.send()
+    for path in ("/change-password", server.to(ANN)[-1].link):
+        assert re.search(f"cancels .*{NEW}", text_of(ann.open(path)))
+
+
+@pytest.mark.parametrize("terms", ["", "https://shop.example.com/terms"])
+def test_creating_the_account_accepts_the_terms_if_there_are_any(shop, server, terms):
+    shop.configure(terms_url=terms)
+    shop.ask(ANN)
+    shop.send()
+    assert ("accept the terms" in text_of(shop.visitor().open(server.mails[0].link))) == bool(terms)
+    shop.visitor().use(server.mails[0])
+    assert bool(export_person(shop.home, ANN)["account"]["terms_accepted_at"]) == bool(terms)

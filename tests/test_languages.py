@@ -42,7 +42,7 @@ def test_a_catalogue_has_every_phrase_and_placeholder(phrases, code):
     with (SHIPPED / f"{code}.po").open("rb") as file:
         catalogue = read_po(file, abort_invalid=True)
     messages = [message for message in catalogue if message.id]
-    assert {message.id for message in messages} == phrases
+    assert {message.id for message in messages if not message.auto_comments} == phrases
     for message in messages:
         english, texts = (message.id, message.string) if message.pluralizable else ([message.id], [message.string])
         assert all(texts) and not message.fuzzy and len(texts) == (catalogue.num_plurals if message.pluralizable else 1)
@@ -52,7 +52,7 @@ def test_a_catalogue_has_every_phrase_and_placeholder(phrases, code):
 
 
 def test_no_words_in_a_template_bypass_the_catalogues():
-    mails = [ROOT / f"templates/mail/{purpose}.txt" for purpose in Purpose]
+    mails = [ROOT / f"templates/mail/{name}.txt" for name in (*Purpose, "code")]
     for file in [*ROOT.glob("templates/*.html"), ROOT / "templates/mail/layout.html", *mails]:
         markup = re.sub(r"(?s){{.*?}}|{%.*?%}|{#.*?#}", "", file.read_text())
         assert re.findall(r"\w+", re.sub(r"<[^>]*>", "", markup)) == [], file
@@ -75,6 +75,44 @@ def test_the_shops_choice_then_the_browsers_then_the_fallback(shop, query, accep
     visitor, headers = shop.visitor(), {"Accept-Language": accepted}
     pages = [visitor.open(path, headers=headers) for path in (f"/login{query}", "/signup", "/nowhere")]
     assert [language_of(page) for page in pages] == [language] * 3
+
+
+@pytest.mark.parametrize(
+    ("offered", "wishes"),
+    [
+        ("en,zh-CN", {"zh": "zh-CN", "zh-TW": "zh-CN"}),
+        ("en,zh,zh-Hant", {"zh-TW": "zh-Hant", "zh-HK": "zh-Hant", "zh-SG": "zh", "zh-Hans-HK": "zh", "zh": "zh"}),
+        ("en,zh-CN,zh-TW", {"zh-HK": "zh-TW", "zh-Hant": "zh-TW", "zh": "zh-CN"}),
+        ("en,nb", {"no": "nb", "nb-NO": "nb", "da": "en"}),
+        ("en,no", {"nb": "no", "nn": "no"}),
+        ("en,de-CH,de,en-US", {"de-AT": "de", "de-ch": "de-CH", "en-US": "en-US", "en": "en", "x-klingon": "en"}),
+    ],
+)
+def test_languages_match_by_script_and_kinship(shop, offered, wishes):
+    for name in ("nb", "no"):
+        (shop.path / f"translations/{name}.po").touch()
+    shop.configure(languages=offered)
+    got = {wish: language_of(shop.visitor().open("/login", headers={"Accept-Language": wish})) for wish in wishes}
+    assert got == wishes
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "is_read"),
+    [("pt_BR", "pt-BR", True), ("pt_BR", "pt", True), ("pt_BR", "pt-PT", False), ("zh_Hant", "zh-TW", True)],
+)
+def test_a_catalogue_as_poedit_names_and_dates_it(shop, name, code, is_read):
+    header = 'msgid ""\nmsgstr ""\n"POT-Creation-Date: \\n"\n"PO-Revision-Date: \\n"\n\n'
+    (shop.path / f"translations/{name}.po").write_text(header + 'msgid "Sign in"\nmsgstr "Our words"\n')
+    shop.configure(languages=code)
+    assert ("Our words" in shop.visitor().open("/login").text) == is_read
+
+
+def test_a_phrase_that_said_just_address_in_an_owners_file_still_matches(shop):
+    (shop.path / "translations/de.po").write_text('msgid "Wrong address?"\nmsgstr "Vertippt?"\n')
+    (shop.path / "templates/login.html").write_text('<body>{{ _("Confirm the address") }}')
+    visitor = shop.visitor()
+    assert "Vertippt?" in visitor.follow(visitor.post("/signup", email=ANN)).text
+    assert "E-Mail-Adresse bestätigen" in visitor.open("/login").text
 
 
 def test_errors_and_plurals_follow_and_the_admin_stays_english(shop):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shopdoor.web import admission
 from tests.support.shop import OTHER_PASSWORD, PASSWORD
 
 ANN, KEY = "ann@example.com", "a-key-of-sixteen-letters"
@@ -48,3 +49,31 @@ def test_staff_add_and_delete_a_customer(shop, server):
     path = f"/customers/{browser.open('/session').json['id']}"
     assert call(browser, "DELETE", path, key="wrong").status_code == 401 and browser.email == ANN
     assert call(browser, "DELETE", path).status_code == 200 and browser.email is None
+
+
+@pytest.mark.parametrize("path", ["/session", "/check-password"])
+def test_a_browser_that_signed_in_at_the_shop_is_known(shop, path):
+    shop.customer(ANN)
+    browser, neighbour = shop.visitor("127.0.0.1"), shop.visitor("127.0.0.1")
+    call(browser, "POST", "/session", email=ANN, password=PASSWORD)
+    call(browser, "DELETE", "/session")
+    refused = [call(neighbour, "POST", path, email=ANN, password="guess") for _ in range(4)][-1]
+    assert (refused.status_code, "error" in refused.json, "Retry-After" in refused.headers) == (429, True, True)
+    assert call(browser, "POST", path, email=ANN, password=PASSWORD).status_code == 200
+
+
+def test_an_invitation_is_in_the_customers_language_and_leaves_the_staffs_cookies_alone(shop, server):
+    shop.configure(languages="en,de")
+    answer = call(shop.visitor("127.0.0.1"), "POST", "/customers", email=ANN, lang="de_DE", next="/orders")
+    shop.send()
+    assert "Set-Cookie" not in answer.headers and "Willkommen" in server.mails[0].text
+    assert "/orders" in shop.visitor().use(server.mails[0]).location
+
+
+def test_password_checks_wait_in_the_queue_of_the_sign_in_page(shop, monkeypatch):
+    monkeypatch.setitem(admission.QUEUE_LENGTHS, "passwords", 0)
+    browser = shop.visitor("127.0.0.1")
+    for path in ("/session", "/check-password"):
+        answer = call(browser, "POST", path, email=ANN, password=PASSWORD)
+        assert (answer.status_code, answer.headers["Retry-After"], "error" in answer.json) == (503, "5", True)
+    assert [call(browser, "GET", path).status_code for path in ("/session", "/changes")] == [401, 200]

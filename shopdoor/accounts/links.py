@@ -1,16 +1,19 @@
-"""Opening a link, which is evidence that its mail arrived, and using it, which works once."""
+"""Opening a link or typing its code, which is evidence that its mail arrived, and using it, which works once."""
 
+import hmac
 from typing import Literal, NamedTuple
 
 from shopdoor import audit
-from shopdoor.accounts import customers, limits, signins
+from shopdoor.accounts import customers, limits, requests, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
+from shopdoor.clock import DAY
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.outbox import intents
 from shopdoor.outbox.rows import Intent, Purpose
 
+WRONG_CODES_A_DAY = 5  # with 8 digits, a chance of 1 in 55,000 a year for one who guesses at an address
 EVENT_OF_USE = {Purpose.VERIFY: Event.confirmed, Purpose.RESET: Event.password_reset}  # any other is Event.moved
 Why = Literal["incomplete", "used", "expired", "ended", "taken"]
 
@@ -53,6 +56,27 @@ def open_link(home: Home, token: str) -> Link:
     return link
 
 
+def token_for_code(home: Home, email: str, code: str, client: str, moving: Account | None) -> str | None:
+    """The token of the link that went to this address, which is a new one if `moving` is given. Raises TooMany."""
+    allowance = f"codes {email.lower()}"
+    with home.db.write() as tx:
+        limits.count_post(tx, home, "code", client)
+        wrong_codes = limits.spend(tx, home, allowance, WRONG_CODES_A_DAY, DAY)
+        account = moving or customers.by_address(tx, email)
+        purpose = Purpose.ADDRESS_CHANGE if moving else requests.LINK_FOR[account.state if account else "stranger"][0]
+        intent = intents.active(tx, account.id if account else 0, purpose)
+        recipient, token, _ = intents.unseal(tx, home.keys, intent) or ("", "", "")
+        is_right = hmac.compare_digest(code, home.keys.code(token)) and recipient.lower() == email.lower()
+        if is_right and intent and intent.mailed and intent.link_works(tx.now):
+            limits.refund(tx, home, allowance)
+            limits.refund(tx, home, f"post code {client}")
+            intents.note_opened(tx, intent.id)
+            return token
+    if wrong_codes == WRONG_CODES_A_DAY:
+        raise limits.TooMany(DAY)
+    return None
+
+
 def _use(tx: Tx, home: Home, token: str, language: str | None, *purposes: Purpose) -> Link:
     intent, account, email, _ = link = live_link(tx, home, token)
     if intent.purpose.to_new_address and customers.is_taken(tx, email):
@@ -74,6 +98,8 @@ def use_for_password(home: Home, token: str, password_hash: str, language: str |
         limits.forget_all_guesses(tx, home, "customer", email)
         if intent.purpose is Purpose.RESET:
             intents.notify(tx, home, account.id, Purpose.PASSWORD_NOTICE, email, language)
+        if intent.purpose is Purpose.VERIFY and home.settings.terms_url:
+            tx.run("UPDATE accounts SET terms_accepted_at = :now WHERE id = :id", id=account.id)
         return signins.start(tx, home.keys, account_id=account.id)
 
 

@@ -4,6 +4,7 @@ from shopdoor import audit
 from shopdoor.accounts import customers, limits
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
+from shopdoor.clock import DAY
 from shopdoor.database import Tx
 from shopdoor.errors import Problem
 from shopdoor.home import Home
@@ -11,8 +12,9 @@ from shopdoor.outbox import intents
 from shopdoor.outbox.intents import Request
 from shopdoor.outbox.rows import Purpose
 
+NEW_ADDRESSES_A_DAY = 5
 # For each state of an account: the link that it gets, and whether that is mailed.
-_LINK_FOR = {
+LINK_FOR = {
     "stranger": (Purpose.VERIFY, False),
     "unconfirmed": (Purpose.VERIFY, True),
     "active": (Purpose.RESET, True),
@@ -47,7 +49,7 @@ def send_link(tx: Tx, home: Home, account: Account, admin_id: int) -> None:
 
 
 def _ask(tx: Tx, home: Home, account: Account, request: Request, event: Event, admin_id: int | None = None) -> None:
-    purpose, mailed = _LINK_FOR[account.state]
+    purpose, mailed = LINK_FOR[account.state]
     intent_id = intents.ask(tx, home, account.id, purpose, account.email, request, mailed=mailed)
     audit.record(tx, event if mailed else Event.ask_ignored, account.id, intent_id=intent_id, admin_id=admin_id)
 
@@ -62,8 +64,10 @@ def request_address_change(tx: Tx, home: Home, account_id: int, new_email: str, 
     """Ask for a link to a new address. If another customer has it, the link is never mailed."""
     mailed = not customers.is_taken(tx, new_email)
     earlier = intents.active(tx, account_id, Purpose.ADDRESS_CHANGE)
-    taken_since = earlier and earlier.mailed and not mailed
-    if taken_since or (pending_address(tx, home, account_id) or "").lower() != new_email.lower():
+    is_another = (pending_address(tx, home, account_id) or "").lower() != new_email.lower()
+    if is_another:
+        limits.spend(tx, home, f"new addresses {account_id}", NEW_ADDRESSES_A_DAY, DAY)
+    if is_another or (earlier and earlier.mailed and not mailed):
         intents.revoke_links(tx, account_id, Purpose.ADDRESS_CHANGE)
     intent_id = intents.ask(tx, home, account_id, Purpose.ADDRESS_CHANGE, new_email, request, mailed=mailed)
     audit.record(tx, Event.move_asked, account_id, intent_id=intent_id)

@@ -14,6 +14,7 @@ class Account(Struct, frozen=True):
     external_id: str | None
     created_at: int
     asked_at: int | None
+    terms_accepted_at: int | None = None
 
 
 class Admin(Struct, frozen=True):

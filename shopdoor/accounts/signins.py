@@ -40,7 +40,8 @@ def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> Credent
     """The one place where a typed password is tried: counted first, and hashed outside any transaction."""
     key = limits.guess_key(home, realm, guess.email, known_browser=guess.known_browser)
     with home.db.write() as tx:
-        limits.count_post(tx, home, form, guess.client)
+        if not guess.known_browser:  # so that nobody at the same IP address can keep it out
+            limits.count_post(tx, home, form, guess.client)
         limits.count_guess(tx, key)
         holder = tx.row(Credentials, _CREDENTIALS[realm], email=guess.email)
         others = passwords.imported_costs(tx) if realm == "customer" else []
@@ -48,7 +49,8 @@ def check_password(home: Home, realm: Realm, form: str, guess: Guess) -> Credent
     with home.db.write() as tx:
         if right:
             limits.forget_guesses(tx, key)
-            limits.refund(tx, home, f"post {form} {guess.client}")  # many customers may share one office's address
+            if not guess.known_browser:  # many customers may share one office's address
+                limits.refund(tx, home, f"post {form} {guess.client}")
         elif realm == "customer":
             audit.record(tx, Event.sign_in_failed, holder.id if holder else None)
         else:

@@ -124,7 +124,7 @@ def run_demo(keep_in: Path | None) -> None:
             f"            address {ADMIN}, password {password}\n\n"
             'To see the point: press "Lose the next acknowledgement" in the mailbox, sign up,\n'
             f"and open {url}/admin/unknown\n"
-            "Reload that after you open the mail's link, or after 30 seconds.\n"
+            "Reload that after you type the mail's code or open its link, or after 30 seconds.\n"
         )
         while not run.stopped:  # a run ends when its lease lapses, as when a laptop sleeps
             run = Run(home, stay=10**9)

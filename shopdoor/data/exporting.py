@@ -62,7 +62,7 @@ def export_person(home: Home, email: str) -> dict[str, Any]:
         settled = [resolution for intent in own for resolution in resolutions.of_intent(tx, intent.id)]
         events = audit.select(tx, "account_id = :id", -1, id=account.id)[::-1]
         signins = tx.column("SELECT expires_at FROM signins WHERE account_id = :id", id=account.id)
-        details = record(account, "email external_id state email_verified created_at asked_at") | {
+        details = record(account, "email external_id state email_verified created_at asked_at terms_accepted_at") | {
             "id": account.public_id,
             "has_password": tx.value("SELECT password_hash NOT NULL FROM accounts WHERE id = :id", id=account.id),
             "new_email": requests.pending_address(tx, home, account.id),

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
+from markupsafe import escape
 
 from shopdoor.clock import local
 from shopdoor.home import Home
@@ -15,6 +16,7 @@ from shopdoor.languages import gettext as _
 from shopdoor.outbox.rows import Purpose
 from shopdoor.transports.contract import Logo, Mail
 
+_WITH_CODE = (Purpose.VERIFY, Purpose.RESET, Purpose.ADDRESS_CHANGE)
 _SIZE, _MARGIN = (640, 112), 8  # of the logo: twice the size at which it is shown
 
 
@@ -30,6 +32,8 @@ class Composer:
         )
         self._templates.globals.update(shop=home.settings.shop, page=self._page, _=_)
         self._languages = Languages(home.settings.languages, home.path)
+        own_page = home.path / "templates/check-mail.html"
+        self._page_takes_code = not own_page.is_file() or b"form.code" in own_page.read_bytes()
 
     @cached_property
     def _logo(self) -> Logo | None:
@@ -52,22 +56,25 @@ class Composer:
     ) -> Mail:
         settings = self._settings
         link = f"{settings.base_url}/link?t={token}" if token else ""
+        code = self._home.keys.code(token) if kind in _WITH_CODE and self._page_takes_code else ""
         chosen = self._languages.choose(language) if kind in list(Purpose) else ENGLISH  # the rest is for the owner
-        subject, text, html = copy_context().run(self._write, kind, link, expires_at, chosen)
+        subject, text, html = copy_context().run(self._write, kind, link, code, expires_at, chosen)
         sender = settings.shop_name, settings.mail_from, settings.support_email
         logo = self._logo if "cid:logo" in html else None  # an owner's layout may not show it
         return Mail(key, local(date, settings.zone), *sender, recipient, subject, text, html, logo)
 
-    def _write(self, kind: str, link: str, expires_at: int, language: Language) -> tuple[str, str, str]:
+    def _write(self, kind: str, link: str, code: str, expires_at: int, language: Language) -> tuple[str, str, str]:
         """The text template sets the subject and button; the HTML part is laid out from the text."""
         current.set(language)
         expiry = local(expires_at, self._settings.zone)
         expires = _("%(time)s %(zone)s on %(date)s", zone=expiry.tzname(), **language.time_and_date(expiry))
-        values = {"link": link, "language": language}
+        values = {"link": link, "code": code, "language": language}
         written = self._templates.get_template(f"mail/{kind}.txt").make_module(values | {"expires": expires})
         text = str(written).strip() + "\n"
         if link not in text:
             raise ValueError(f"mail/{kind}.txt leaves the link out")
+        if code not in text:  # the page asks for it, so an owner's template cannot leave it out
+            text += self._templates.get_template("mail/code.txt").render(values)
         subject = " ".join(getattr(written, "subject", self._settings.shop_name).split())
         html = self._templates.get_template("mail/layout.html").render(
             values,
@@ -76,7 +83,7 @@ class Composer:
             button=getattr(written, "button", _("Continue")),
             logo=bool(self._logo),
         )
-        return subject, text, html
+        return subject, text, html if code in html else f"{html}<p>{escape(_('Code from the mail'))}: {code}</p>"
 
 
 def _paragraphs(text: str, link: str) -> list[str]:

@@ -1,10 +1,12 @@
 """Pages for a signed-in customer."""
 
+from contextlib import suppress
+
 from flask import Blueprint, g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
-from shopdoor.accounts import customers, passwords, requests, signins
+from shopdoor.accounts import customers, limits, passwords, requests, signins
 from shopdoor.audit import Event
 from shopdoor.database import Tx
 from shopdoor.languages import gettext as _
@@ -43,8 +45,10 @@ def to_sign_in(error: SignedOut) -> Response:
     event = _ENDS_THE_SIGNIN.get(request.endpoint or "")
     if event and (again := finish_again(event, int(context.recall("customer") or 0))):
         return again
-    if request.method != "POST" and request.endpoint and request.endpoint != "account.index":
-        g.next = url_for(request.endpoint)
+    if request.method == "POST":
+        context.notify(_("You were signed out, so nothing was done. Sign in and try again."))
+    if request.endpoint and request.endpoint != "account.index":
+        g.next = url_for(request.endpoint if request.path.count("/") == 1 else "account.index")  # the page of a button
     return redirect(url_for("visitor.login"))
 
 
@@ -66,10 +70,8 @@ def _knows_password(form: Form, field: str) -> bool:
 
 
 @pages.get("/")
-def index() -> str:
-    with home().db.read() as tx:
-        pending = requests.pending_address(tx, home(), g.customer.id)
-    return render_template("account.html", pending=pending)
+def index(form: Form | None = None) -> str:
+    return render_template("account.html", form=form, pending=context.pending_address(g.customer))
 
 
 @pages.route("/logout", methods=["GET", "POST"])
@@ -87,7 +89,7 @@ def change_password() -> ResponseReturnValue:
     form = ChangePasswordForm()
     if not (_knows_password(form, "current_password") and form.accepts_password(g.customer.email)):
         again = finish_again(Event.password_changed, g.customer.id) if form.current_password.errors else None
-        return again or render_template("change-password.html", form=form)
+        return again or render_template("change-password.html", form=form, pending=context.pending_address(g.customer))
     password_hash = passwords.hash_password(form.password.text)
     with home().db.write() as tx:
         _still_signed_in(tx)
@@ -100,31 +102,37 @@ def change_password() -> ResponseReturnValue:
 def change_address() -> ResponseReturnValue:
     form = SignInForm(email=context.address_to_offer())
     if _knows_password(form, "password"):
-        if form.email.address.lower() != g.customer.email.lower():
-            with home().db.write() as tx:
-                _still_signed_in(tx)
-                requests.request_address_change(tx, home(), g.customer.id, form.email.address, context.link_request())
-            return context.to_check_mail("change-address", form.email.address)
-        form.reject("email", _("Enter an address other than your current one."))
+        if form.email.address.lower() == g.customer.email.lower():
+            form.reject("email", _("Enter an email address other than your current one."))
+        else:
+            with suppress(limits.TooMany):
+                return _ask_for_link(form.email.address)
+            form.reject("email", _("You have asked for too many new email addresses. Try again in a day."))
     return render_template("change-address.html", form=form)
 
 
+def _ask_for_link(new_email: str, *, resend: bool = False) -> Response:
+    with home().db.write() as tx:
+        _still_signed_in(tx)
+        requests.request_address_change(tx, home(), g.customer.id, new_email, context.link_request(resend=resend))
+    return context.to_check_mail("change-address", new_email, resend=resend)
+
+
 @pages.post("/change-address/resend")
-def resend_address_change() -> Response:
-    if Form().validate_on_submit():
-        with home().db.write() as tx:
-            if pending := requests.pending_address(tx, home(), g.customer.id):
-                requests.request_address_change(tx, home(), g.customer.id, pending, context.link_request(resend=True))
-                return context.to_check_mail("change-address", pending)
-    return redirect(url_for(".change_address"))
+def resend_address_change() -> ResponseReturnValue:
+    if not (form := Form()).validate_on_submit():
+        return index(form)
+    pending = context.pending_address(g.customer)
+    return _ask_for_link(pending, resend=True) if pending else redirect(url_for(".change_address"))
 
 
 @pages.post("/change-address/cancel")
-def cancel_address_change() -> Response:
-    if Form().validate_on_submit():
-        with home().db.write() as tx:
-            requests.cancel_address_change(tx, g.customer.id)
-    return finish_again(Event.move_cancelled, g.customer.id) or redirect(url_for(".index"))
+def cancel_address_change() -> ResponseReturnValue:
+    if not (form := Form()).validate_on_submit():
+        return index(form)
+    with home().db.write() as tx:
+        requests.cancel_address_change(tx, g.customer.id)
+    return finish_again(Event.move_cancelled, g.customer.id) or redirect(url_for(".index"))  # if it came too late
 
 
 @pages.route("/delete-account", methods=["GET", "POST"])

@@ -4,20 +4,32 @@ import ipaddress
 import re
 from typing import Any, NamedTuple
 
-from flask import Flask, current_app, flash, g, get_flashed_messages, redirect, request, session, url_for
+from flask import (
+    Flask,
+    after_this_request,
+    current_app,
+    flash,
+    g,
+    get_flashed_messages,
+    redirect,
+    request,
+    session,
+    url_for,
+)
 from flask.sessions import SecureCookieSessionInterface
 from itsdangerous import URLSafeSerializer
 from werkzeug import Response
 
 from shopdoor import languages
+from shopdoor.accounts import requests
 from shopdoor.accounts.rows import Account
 from shopdoor.accounts.signins import Guess, Realm, browser_mark, customer_for
 from shopdoor.addresses import readable_address, suggestion
+from shopdoor.clock import DAY, SECOND
 from shopdoor.home import Home
 from shopdoor.outbox.intents import Request
 from shopdoor.settings import origin_of
 
-_BROWSER_MARK = "familiar"  # the name under which released versions stored it
 _LONGEST_STORED_RETURN = 500  # a longer one would make a first request measurably slower than a repeat
 
 
@@ -48,11 +60,13 @@ def _parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None
 
 
 def guess(email: str, password: str, realm: Realm = "customer") -> Guess:
-    return Guess(email, password, client(), session.get(_BROWSER_MARK) == browser_mark(home(), realm, email))
+    mark = _KNOWN[realm].read() or session.get("familiar")  # where version 1.1 kept it
+    return Guess(email, password, client(), bool(mark) and mark == browser_mark(home(), realm, email))
 
 
 def trust_this_browser(email: str, realm: Realm = "customer") -> None:
-    session[_BROWSER_MARK] = browser_mark(home(), realm, email)
+    mark = browser_mark(home(), realm, email)
+    after_this_request(lambda response: _KNOWN[realm].write(response, mark, 365 * DAY // SECOND))
 
 
 def remember(name: str, text: str) -> None:
@@ -64,7 +78,9 @@ def recall(name: str) -> str:
     return home().keys.cookie.unseal(bytes.fromhex(session.get(name, "")), name.encode()) or ""
 
 
-def to_check_mail(page: str, email: str) -> Response:
+def to_check_mail(page: str, email: str, *, resend: bool) -> Response:
+    if resend:
+        notify(languages.gettext("We have your request for another mail."))
     remember("asked", f"{page} {readable_address(email)}")  # in the URL, the address would reach the logs
     return redirect(url_for("visitor.check_mail"))
 
@@ -141,9 +157,24 @@ def notify(notice: str) -> None:
     flash(notice)
 
 
-def go_back(notice: str = "", otherwise: str = "account.index") -> Response:
+def _for_bridge(url: str, word: str) -> str:
+    """No page cache has the address with this word, so there the bridge gets to sign the customer in or out."""
+    settings = home().settings
+    if not settings.bridge or (url and _is_ours(url)):
+        return url
+    page, hash_sign, fragment = (url or settings.shop_url or f"{settings.origin}/").partition("#")
+    return f"{page}{'&' if '?' in page else '?'}shopdoor={word}{hash_sign}{fragment}"
+
+
+def back_to_shop() -> str:
+    """For a link. Without a bridge, the page where a guest began may only send them to sign in again."""
+    began = g.get("next", "") if home().settings.bridge or g.get("customer") else ""
+    return _for_bridge(began if began and not _is_ours(began) else home().settings.shop_url, "back")
+
+
+def go_back(notice: str = "", word: str = "back", otherwise: str = "account.index") -> Response:
     """To the return address. The shop's pages show no notice, so one left for them would turn up later, out of date."""
-    target = g.next or url_for(otherwise)
+    target = _for_bridge(g.next, word) or url_for(otherwise)
     session.pop("next", None)
     session.pop("asked", None)  # the next person at this computer must not see the address
     if notice and _is_ours(target):
@@ -180,6 +211,7 @@ class Cookie(NamedTuple):
 # The tokens of sign-ins, which are held on the server.
 CUSTOMER = Cookie("shopdoor")
 ADMIN = Cookie("shopdoor-admin", admin_only=True)
+_KNOWN = {"customer": Cookie("shopdoor-known"), "admin": Cookie("shopdoor-admin-known", admin_only=True)}
 
 
 def signed_in_account() -> Account | None:
@@ -187,6 +219,11 @@ def signed_in_account() -> Account | None:
         return None
     with home().db.read() as tx:
         return customer_for(tx, home().keys, token)
+
+
+def pending_address(account: Account) -> str | None:
+    with home().db.read() as tx:
+        return requests.pending_address(tx, home(), account.id)
 
 
 class Sessions(SecureCookieSessionInterface):

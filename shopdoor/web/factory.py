@@ -64,6 +64,7 @@ def create_app(home: Home | None = None) -> Flask:
         base=settings.prefix,
         csrf_token=generate_csrf,
         return_address=lambda: g.get("next", ""),
+        back_to_shop=context.back_to_shop,
         _=languages.gettext_html,
         ngettext=languages.ngettext,
         language=LocalProxy(languages.current.get),
@@ -78,6 +79,13 @@ def create_app(home: Home | None = None) -> Flask:
         if "shop" not in request.blueprints and not request.path.startswith(("/admin/", "/static/")):
             context.prefer_language(None)
             context.read_return_address()
+
+    @app.after_request
+    def keep_out_of_caches(response: Response) -> Response:
+        """A browser must keep a form that came back refused, or its Back button shows an error there."""
+        is_refused = request.method == "POST" and request.blueprint in ("visitor", "account") and not response.location
+        response.headers.setdefault("Cache-Control", "private, max-age=0" if is_refused else "no-store")
+        return response
 
     app.teardown_request(lambda _: languages.current.set(languages.ENGLISH))  # type: ignore[type-var]
     admission.install(app)  # last, so that a request is refused in its own language, and before it waits
@@ -188,5 +196,4 @@ class Middleware:
             body = environ["wsgi.input"].read(LARGEST_BODY + 1)
             del environ["HTTP_TRANSFER_ENCODING"]
             environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
-        added = self._headers if path.startswith("/static/") else [*self._headers, ("Cache-Control", "no-store")]
-        return self._app(environ, lambda status, headers, *error: start_response(status, headers + added, *error))
+        return self._app(environ, lambda status, headers, *rest: start_response(status, headers + self._headers, *rest))

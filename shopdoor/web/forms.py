@@ -1,5 +1,7 @@
 """The forms, their errors in a visitor's words, and what follows when one succeeds."""
 
+import re
+import unicodedata
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +17,7 @@ from shopdoor.addresses import clean_address, unwrap
 from shopdoor.audit import Event
 from shopdoor.clock import SECOND
 from shopdoor.errors import Problem
+from shopdoor.keys import CODE_DIGITS
 from shopdoor.languages import gettext as _
 from shopdoor.web import context
 from shopdoor.web.context import home
@@ -72,6 +75,17 @@ class AddressForm(Form):
     email = AddressField()
 
 
+class CodeForm(AddressForm):
+    """It names its own request, since another tab may have made a later one."""
+
+    page = TextField()
+    code = TextField(filters=[lambda typed: re.sub("[^0-9]", "", unicodedata.normalize("NFKC", typed or ""))])
+
+    def validate_code(self, field: TextField) -> None:
+        if len(field.text) != CODE_DIGITS:
+            raise ValidationError(_("Enter the 8 digits from the mail."))
+
+
 class PasswordForm(Form):
     password = PasswordField()
 
@@ -111,19 +125,19 @@ def start_signin(token: str, email: str) -> None:
 
 def finish(event: Event) -> Response:
     """The answer to a form that has done its work."""
-    notice = {
-        Event.password_changed: _("Your password is changed, and your other devices are signed out."),
-        Event.moved: _("Your address is changed. Use the new one to sign in."),
-        Event.move_cancelled: _("The change of address is cancelled."),
-        Event.signed_out: _("You are signed out."),
-        Event.signed_out_everywhere: _("You are signed out on every device."),
-        Event.erased: _("Your account is deleted."),
-    }.get(Event.password_changed if event is Event.password_reset else event, "")
+    notice, word = {
+        Event.password_changed: (_("Your password is changed, and your other devices are signed out."), "password"),
+        Event.moved: (_("Your email address is changed. Use the new one to sign in."), "email"),
+        Event.move_cancelled: (_("The change of email address is cancelled."), "back"),
+        Event.signed_out: (_("You are signed out."), "back"),
+        Event.signed_out_everywhere: (_("You are signed out on every device."), "back"),
+        Event.erased: (_("Your account is deleted."), "deleted"),
+    }.get(Event.password_changed if event is Event.password_reset else event, ("", "back"))
     if event is Event.move_cancelled:
         g.next = url_for("account.index")
     if event in (Event.signed_out, Event.signed_out_everywhere, Event.erased):
-        return context.CUSTOMER.delete(context.go_back(notice, otherwise="visitor.login"))
-    return context.go_back(notice)
+        return context.CUSTOMER.delete(context.go_back(notice, word, otherwise="visitor.login"))
+    return context.go_back(notice, word)
 
 
 def finish_again(event: Event, account_id: int | None) -> Response | None:

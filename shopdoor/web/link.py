@@ -2,11 +2,12 @@
 
 import re
 
-from flask import g, render_template, request
+from flask import g, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 
 from shopdoor.accounts import links, passwords, requests
 from shopdoor.accounts.links import EVENT_OF_USE, DeadLink, Link
+from shopdoor.addresses import readable_address
 from shopdoor.audit import Event
 from shopdoor.languages import gettext as _
 from shopdoor.outbox.rows import Purpose
@@ -23,16 +24,27 @@ def page() -> ResponseReturnValue:
         link = links.open_link(home(), token)
         if request.method != "POST":
             context.prefer_language(link.intent.language)
-        g.next = g.next or context.within_shop(link.return_to)
+        g.next = g.next or _return_address(link)
         return (_confirm_address if link.intent.purpose is Purpose.ADDRESS_CHANGE else _set_password)(link, token)
     except DeadLink as dead:
         return _dead(dead)
 
 
+def _return_address(link: Link) -> str:
+    """Another browser has another basket, so there the account page first says where the customer's is."""
+    began = context.within_shop(link.return_to)
+    if context.recall_asked()[1].lower() == readable_address(link.email).lower():
+        return began or context.within_shop(session.get("next"))
+    if began and link.intent.purpose is not Purpose.ADDRESS_CHANGE:
+        return url_for("account.index", next=began, elsewhere=1)
+    return began
+
+
 def _set_password(link: Link, token: str) -> ResponseReturnValue:
     form, purpose = NewPasswordForm(), link.intent.purpose
     if not (form.validate_on_submit() and form.accepts_password(link.email)):
-        return render_template("link.html", form=form, token=token, purpose=purpose, email=link.email)
+        pending = context.pending_address(link.account)
+        return render_template("link.html", form=form, token=token, purpose=purpose, email=link.email, pending=pending)
     password_hash = passwords.hash_password(form.password.text)
     start_signin(links.use_for_password(home(), token, password_hash, g.language), link.email)
     return finish(EVENT_OF_USE.get(purpose, Event.moved))

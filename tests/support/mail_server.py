@@ -35,6 +35,10 @@ class Received:
         return self.link.partition("t=")[2]
 
     @property
+    def code(self):
+        return re.search(r"^\d{8}$", self.text, re.M)[0]
+
+    @property
     def id(self):
         return self.message["Message-ID"]
 

@@ -65,6 +65,19 @@ def text_of(response):
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.partition("<body")[2])).split())
 
 
+def form_of(page, /, prefix="", holding="", **fields):
+    """What a browser would send from the first form that holds this text, as arguments for Visitor.open()."""
+    forms = re.findall(r'<form method="post" action="(.*?)"(.*?)</form>', page.text, re.S)
+    action, form = next(each for each in forms if holding in each[1])
+    hidden = {name: html.unescape(value) for name, value in re.findall(r'"hidden" name="(\w+)" value="(.*?)"', form)}
+    return {"path": action.removeprefix(prefix), "method": "POST", "data": hidden | fields}
+
+
+def click(visitor, page, words):
+    address = html.unescape(re.search(f'href="([^"]+)">{words}', page.text)[1])
+    return visitor.open(address.removeprefix(visitor.settings.prefix))
+
+
 def environment(**settings):
     clean = {name: value for name, value in os.environ.items() if not name.startswith("SHOPDOOR_")}
     return clean | {"PYTHONPATH": str(ROOT)} | {f"SHOPDOOR_{k.upper()}": str(v) for k, v in settings.items()}
@@ -126,6 +139,10 @@ class Visitor:
 
     def use(self, mail, password=PASSWORD):
         return self.post("/link", t=mail.token, password=password)
+
+    def enter(self, code, **fields):
+        """Type a code on "Check your mail"."""
+        return self.open(**form_of(self.open("/check-mail"), self.settings.prefix, code=code, **fields))
 
     @property
     def email(self):

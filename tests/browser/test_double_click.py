@@ -1,4 +1,4 @@
-"""A double tap, without JavaScript. The browser drops the first answer, and its cookies with it."""
+"""A double click, without JavaScript. The browser drops the first answer, and its cookies with it."""
 
 import pytest
 
@@ -8,8 +8,8 @@ ANN, NEW = "ann@example.com", "ann@example.org"
 pytestmark = pytest.mark.parametrize("tab", [("phone", False)], indirect=True)
 
 
-def tap_twice(shop, tab, label, **fields):
-    """The write lock keeps the first answer back until the second tap."""
+def click_twice(shop, tab, label, **fields):
+    """The write lock keeps the first answer back until the second click."""
     tab.fill(**fields)
     button = tab.page.get_by_role("button", name=label, exact=True)
     button.scroll_into_view_if_needed()
@@ -21,7 +21,7 @@ def tap_twice(shop, tab, label, **fields):
             tab.page.wait_for_timeout(200)
 
 
-def test_each_double_tap_ends_on_its_success_page(shop, server, tab):
+def test_each_double_click_ends_on_its_success_page(shop, server, tab):
     def open_newest_link(address):
         shop.send()
         tab.page.goto([mail for mail in server.to(address) if "/link?" in mail.text][-1].link)
@@ -29,20 +29,20 @@ def test_each_double_tap_ends_on_its_success_page(shop, server, tab):
     base = shop.home.settings.base_url
     shop.ask(ANN)
     open_newest_link(ANN)
-    tap_twice(shop, tab, "Create my account", password=PASSWORD)
+    click_twice(shop, tab, "Create my account", password=PASSWORD)
     tab.shows(f"You are signed in as {ANN}")
 
     tab.follow("Change password")
-    tap_twice(shop, tab, "Change password", current_password=PASSWORD, password=OTHER_PASSWORD)
+    click_twice(shop, tab, "Change password", current_password=PASSWORD, password=OTHER_PASSWORD)
     tab.shows("Your password is changed")
 
     tab.follow("Change email address")
     tab.press("Email me a link", email=NEW, password=OTHER_PASSWORD)
     open_newest_link(NEW)
-    tap_twice(shop, tab, "Confirm the address")
-    tab.shows("Your address is changed")
+    click_twice(shop, tab, "Confirm the email address")
+    tab.shows("Your email address is changed")
 
     tab.page.goto(f"{base}/delete-account")
-    tap_twice(shop, tab, "Delete my account", password=OTHER_PASSWORD)
+    click_twice(shop, tab, "Delete my account", password=OTHER_PASSWORD)
     tab.shows("Your account is deleted")
     assert [shop.events.count(event) for event in ("confirmed", "password_changed", "moved", "erased")] == [1] * 4
