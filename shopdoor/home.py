@@ -4,7 +4,8 @@ import fcntl
 import os
 import pwd
 import secrets
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from shopdoor.settings import Settings, load_settings
 DEPLOY = "deploy"
 SETTINGS, KEY, DATABASE = "settings.env", "secret.key", "shopdoor.sqlite3"
 IN_USE = "in-use"  # empty; only the locks on it mean anything, and they end with their processes
+INSTALLED = Path("/var/lib/shopdoor/.shopdoor")  # the home that `shopdoor install` makes
 OVERRIDES = ("templates", "static", "translations")
 
 
@@ -42,7 +44,9 @@ class Home:
 
 
 def find_home(given: Path | str | None = None) -> Path:
-    return Path(given or os.environ.get("SHOPDOOR_HOME") or "~/.shopdoor").expanduser().absolute()
+    own = Path("~/.shopdoor").expanduser()
+    default = INSTALLED if INSTALLED.parent.exists() and not os.path.exists(own) else own
+    return Path(given or os.environ.get("SHOPDOOR_HOME") or default).expanduser().absolute()
 
 
 def open_home(
@@ -69,7 +73,7 @@ def open_database(path: Path, clock: Clock = system_clock) -> Database:
     if not (path / SETTINGS).is_file():
         raise Problem(
             f"{path} is not a Shopdoor home: it has no {SETTINGS}. "
-            "Run this as the user who has the home, pass --home, or make one with `shopdoor init`."
+            "Pass --home, or make one with `sudo shopdoor install` or `shopdoor init`."
         )
     if not (path / DATABASE).is_file():
         raise Problem(f"{path / DATABASE} is missing. Bring it back with `shopdoor restore FILE`.")
@@ -77,10 +81,9 @@ def open_database(path: Path, clock: Clock = system_clock) -> Database:
 
 
 def check_owner(path: Path) -> None:
-    """Another user, root above all, would leave WAL files that the service cannot write."""
+    """Another user would leave WAL files that the service cannot write."""
     if path.exists() and (owner := path.stat().st_uid) != os.geteuid():
-        name = user_name(owner)
-        raise Problem(f"{path} belongs to {name}. Run this as that user: sudo -u {name} shopdoor ...")
+        raise Problem(f"{path} belongs to {user_name(owner)}. Run this with sudo, or as that user.")
 
 
 def user_name(uid: int) -> str:
@@ -90,14 +93,18 @@ def user_name(uid: int) -> str:
         return f"#{uid}"
 
 
-def lock_home(path: Path, kind: int) -> BinaryIO:
-    """Shared while a process uses the home, exclusive to replace its contents."""
+def lock_home(path: Path, kind: int, make_way: Callable[[], object] | None = None) -> BinaryIO:
+    """Shared while a process uses the home, exclusive to replace its contents. `make_way` is tried for a minute."""
     file = os.fdopen(os.open(path / IN_USE, os.O_RDONLY | os.O_CREAT, 0o600), "rb")
-    if not try_lock(file.fileno(), kind):
-        file.close()
-        if kind == fcntl.LOCK_SH:
-            raise Problem(f"{path} is being restored or upgraded. Try again in a moment.")
-        raise Problem(f"{path} is in use. Stop the web service and the cron line, wait a minute, and try again.")
+    give_up = time.monotonic() + 60
+    while not try_lock(file.fileno(), kind):
+        if not make_way or time.monotonic() > give_up:
+            file.close()
+            if kind == fcntl.LOCK_SH:
+                raise Problem(f"{path} is being restored or upgraded. Try again in a moment.")
+            raise Problem(f"{path} is in use. Stop the web service and the cron line, wait a minute, and try again.")
+        make_way()
+        time.sleep(0.2)
     return file
 
 

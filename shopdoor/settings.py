@@ -23,27 +23,20 @@ from shopdoor.errors import Problem
 
 PREFIX = "SHOPDOOR_"
 _HOST = r"([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?"
+_SITE, _PATH = f"https?://{_HOST}", r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)"
 
 Seconds = Annotated[int, Meta(ge=1, le=2_592_000, description="a whole number of seconds, from 1 to 2592000")]
 Days = Annotated[int, Meta(ge=1, le=36_500, description="a whole number of days, from 1 to 36500")]
 Count = Annotated[int, Meta(ge=1, le=10**12, description="a whole number, 1 or more")]
 Line = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00-\x1f\x7f-\x9f]*\Z", description="one line of text")]
-Base = Annotated[
-    str,
-    Meta(
-        pattern=rf"^https?://{_HOST}(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?\Z",
-        description="an address like https://shop.example.com/account, in ASCII and with no query",
-    ),
-]
-Page = Annotated[
-    str, Meta(pattern=rf"^https?://{_HOST}(/[!-~]*)?\Z", description="an address like https://shop.example.com/")
-]
-Hook = Annotated[
-    str, Meta(pattern=rf"^https?://{_HOST}([/?][!-~]*)?\Z", description="the whole address that your monitor gave you")
-]
+Base = Annotated[str, Meta(pattern=rf"^{_SITE}{_PATH}*/?\Z", description="an address like https://example.com/account")]
+Page = Annotated[str, Meta(pattern=rf"^{_SITE}(/[!-~]*)?\Z", description="an address like https://shop.example.com/")]
+Hook = Annotated[str, Meta(pattern=rf"^{_SITE}([/?][!-~]*)?\Z", description="the whole address that your monitor gave")]
 Email = Annotated[str, Meta(description="an address alone, like shop@example.com")]
 Address = Annotated[str, Meta(pattern=rf"^(?=.*:\d+\Z){_HOST}\Z", description="HOST:PORT, like 127.0.0.1:8000")]
-Paths = Annotated[str, Meta(pattern=r"^(/[A-Za-z0-9_][A-Za-z0-9_.~-]*/?[ ,]*)+\Z", description="like /members, /vip")]
+Paths = Annotated[str, Meta(pattern=rf"^({_PATH}/?[ ,]*)+\Z", description="paths in ASCII, like /members, /vip")]
+Host = Annotated[str, Meta(pattern=r"^([A-Za-z0-9._-]+|([0-9A-Fa-f]*:){2}[0-9A-Fa-f:]*)\Z", description="a host alone")]
+Color = Annotated[str, Meta(pattern=r"^#([0-9A-Fa-f]{3}){1,2}\Z", description='a colour in quotes, like "#1f6f5c"')]
 
 
 def bad_setting(name: str, should: str) -> Problem:
@@ -63,10 +56,7 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
     mail_from: Email
 
     transport: Annotated[Literal["smtp", "resend", "postmark"], Meta(description="smtp, resend or postmark")] = "smtp"
-    smtp_host: Annotated[
-        str,
-        Meta(pattern=r"^([A-Za-z0-9._-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*)\Z", description="a host name alone"),
-    ] = ""
+    smtp_host: Host = ""
     smtp_port: Annotated[int, Meta(ge=1, le=65535, description="a port number, such as 587")] = 587
     smtp_security: Annotated[Literal["", "tls", "starttls", "none"], Meta(description="tls, starttls or none")] = ""
     smtp_user: Line = ""
@@ -76,7 +66,7 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
     postfix_log: Annotated[str, Meta(pattern=r"^/[^\x00]+\Z", description="a full path, like /var/log/mail.log")] = ""
 
     bind: Address = "127.0.0.1:8000"
-    shop_address: Address = "127.0.0.1:3000"
+    shop_address: Address = ""
     closed_paths: Paths = ""
     shop_url: Page = ""
     shop_key: Annotated[str, Meta(pattern=r"^[!-~]{16,}\Z", description="at least 16 characters, with no spaces")] = ""
@@ -88,9 +78,7 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
     languages: Line = "en"
     support_email: Email = ""
     logo: Annotated[str, Meta(pattern=r"^\w[\w. -]*\Z", description="a file name in the home's static folder")] = ""
-    accent_color: Annotated[
-        str, Meta(pattern=r"^#([0-9A-Fa-f]{3}){1,2}\Z", description='a colour in quotes, like "#1f6f5c"')
-    ] = "#1f6f5c"
+    accent_color: Color = "#1f6f5c"
     time_zone: Line = ""
 
     verify_lifetime: Seconds = 86400

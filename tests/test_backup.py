@@ -1,6 +1,7 @@
 """Backing up, restoring, and a lost key."""
 
 import os
+import random
 import shutil
 import sqlite3
 import subprocess
@@ -10,8 +11,10 @@ from contextlib import closing
 
 import pytest
 
+from shopdoor.accounts import changes, customers
 from shopdoor.data import backups
 from shopdoor.errors import Problem
+from shopdoor.settings import save_settings
 from tests.support.doctor import Doctor
 from tests.support.http import Browser
 from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, cli, environment, free_port, text_of, wait_for
@@ -35,8 +38,10 @@ def test_a_backup_is_private_and_has_no_key(shop, backup):
     (shop.path / "static/logo.svg").write_text("<svg/>")
     assert shop.cli("backup", backup).returncode == 0
     assert backup.stat().st_mode & 0o777 == 0o600
-    deploy_files = [f"deploy/{name}" for name in ("Caddyfile", "crontab", "nginx.conf", "shopdoor.service")]
-    assert zipfile.ZipFile(backup).namelist() == ["shopdoor.sqlite3", "settings.env", "static/logo.svg", *deploy_files]
+    held = zipfile.ZipFile(backup).namelist()
+    assert held[:3] == ["shopdoor.sqlite3", "settings.env", "static/logo.svg"]
+    assert held[3:] == sorted(f"deploy/{name}" for name in os.listdir(shop.path / "deploy"))
+    assert (shop.path / "heartbeats/backed_up").exists()
     assert "Pass --yes" in shop.cli("backup", backup).stderr
     assert "home's own files" in shop.cli("backup", shop.path / "secret.key", "--yes").stderr
     assert "that the pages serve" in shop.cli("backup", shop.path / "static/shop.zip").stderr
@@ -84,7 +89,7 @@ def test_a_restore_revives_no_link_and_sends_nothing_twice(shop, server, backup)
         .status_code
         == 401
     )
-    assert shop.visitor().sign_in(ANN).status_code == 302
+    assert shop.visitor().sign_in(ANN, OTHER_PASSWORD).status_code == 302
     shop.ask("newest@example.com")
     assert shop.column("SELECT max(id) FROM accounts") > last_id
     assert len(list(shop.path.glob("set-aside/*/shopdoor.sqlite3"))) == 1
@@ -100,18 +105,117 @@ def test_a_restore_erases_again_whoever_was_erased_since(shop, backup):
         assert (shop.column("SELECT email FROM accounts"), shop.files_holding(ANN)) == ([BOB], [])
 
 
-def test_a_restore_does_not_bring_a_removed_admin_back(shop, backup):
+def admin_gets_in(shop, email=ADMIN, password=PASSWORD):
+    return shop.visitor().post("/admin/login", email=email, password=password).status_code == 302
+
+
+def people(shop):
+    customers = "SELECT * FROM accounts WHERE state IN ('active', 'disabled') ORDER BY id"
+    return shop.sql(customers), shop.sql("SELECT * FROM admins ORDER BY id")
+
+
+def told(shop):
+    """What a shop that starts from an empty cursor ends up knowing: each id's address and state."""
+    known, cursor = {}, ""
+    while True:
+        with shop.home.db.read() as tx:
+            page = changes.page_after(tx, cursor)
+        if not page["changes"]:
+            return known
+        for change in page["changes"]:
+            field = ("email", change["email"]) if change["event"] == "address_changed" else ("state", change["event"])
+            known.setdefault(change["id"], {}).update([field])
+        cursor = page["next"]
+
+
+def live_on(shop, chance, steps):
+    """Signups, new passwords, moves, bans and erasures, among so few addresses that they change hands."""
+    for _ in range(steps):
+        one, other = (f"c{number}@example.com" for number in chance.sample(range(5), 2))
+        shop.ask(one, signup=chance.random() < 0.7)
+        with shop.home.db.write() as tx:
+            account, step = customers.by_address(tx, one), chance.choice("pppmmdex")
+            if step == "p" and account.state != "disabled":
+                tx.run("UPDATE accounts SET state = 'active', email_verified = 1 WHERE id = :id", id=account.id)
+                customers.set_password(tx, account.id, str(chance.random()))
+            elif step == "m" and account.state == "active" and not customers.is_taken(tx, other):
+                customers.change_address(tx, shop.home, account, other, None)
+            elif step in "de" and account.email_verified:
+                (customers.disable if step == "d" else customers.enable)(tx, account.id, None)
+            elif step == "x":
+                customers.erase(tx, account)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_what_happened_to_accounts_since_any_backup_stands(shop, tmp_path, seed):
+    chance, files = random.Random(seed), [tmp_path / "older", tmp_path / "newer"]
+    for file in files:
+        live_on(shop, chance, 15)
+        backups.back_up(shop.path, file)
+    for file in chance.choices(files, k=3):
+        live_on(shop, chance, 15)
+        before, events = people(shop), shop.events
+        shop.home.close()
+        with file.open("rb") as opened:
+            assert backups.restore(shop.path, opened).up_to_date
+        shop.configure()
+        assert people(shop) == before and shop.events == [*events, "restored"]
+        assert shop.sql("PRAGMA foreign_key_check") == []
+        states = {"active": "enabled", "disabled": "disabled"}
+        rows = shop.sql("SELECT public_id, email, state FROM accounts WHERE state IN ('active', 'disabled')")
+        wanted = {id: {"email": email, "state": states[state]} for id, email, state in rows}
+        assert told(shop) == wanted | {id: {"state": "erased"} for id in shop.column("SELECT * FROM erasures")}
+
+
+def test_admins_stay_as_they_were_last_set(shop, backup):
     shop.admin()
     shop.cli("backup", backup)
     shop.cli("admin", "remove", ADMIN, "--yes")
-    assert "There is no admin now" in while_stopped(shop, "restore", backup, "--yes").stdout
-    assert shop.visitor().post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 200
-    shop.cli("backup", backup, "--yes")
-    assert while_stopped(shop, "restore", backup, "--yes").returncode == 0
+    shop.cli("admin", "add", BOB, "--password-stdin", stdin=OTHER_PASSWORD)
+    assert "stands" in while_stopped(shop, "restore", backup, "--yes").stdout
+    assert not admin_gets_in(shop) and admin_gets_in(shop, BOB, OTHER_PASSWORD)
+
+
+def test_a_customer_who_is_lost_without_an_erasure_comes_back(shop, backup):
+    shop.customer(ANN)
+    shop.cli("backup", backup)
+    shop.sql("DELETE FROM accounts")
+    while_stopped(shop, "restore", backup, "--yes")
+    assert shop.visitor().sign_in(ANN).status_code == 302
+
+
+@pytest.mark.parametrize("replaced", ["missing", "damaged", "another home's", "older"])
+def test_where_nothing_tells_what_happened_since_no_admin_has_a_password(shop, make_shop, backup, replaced):
+    other = make_shop("other")
+    other.admin()
+    other.home.close()
     shop.admin()
-    shop.cli("backup", backup, "--yes")
-    assert "no admin" not in while_stopped(shop, "restore", backup, "--yes").stdout
-    assert shop.visitor().post("/admin/login", email=ADMIN, password=PASSWORD).status_code == 302
+    shop.customer(ANN)
+    shop.home.close()
+    older = shop.home.db.path.read_bytes()
+    shop.configure()
+    shop.customer(BOB)
+    shop.cli("backup", backup)
+    shop.home.close()
+    shop.home.db.path.unlink()
+    contents = {"damaged": b"ruined" * 999, "another home's": other.home.db.path.read_bytes(), "older": older}
+    if replaced != "missing":
+        shop.home.db.path.write_bytes(contents[replaced])
+    said = while_stopped(shop, "restore", backup, "--yes").stdout
+    assert all(words in said for words in ("less than 2 hours old", "cannot know", "admin add"))
+    assert not admin_gets_in(shop) and shop.visitor().sign_in(BOB).status_code == 302
+    assert sorted(each["email"] for each in told(shop).values()) == [ANN, BOB]
+    shop.cli("admin", "add", ADMIN, "--password-stdin", stdin=OTHER_PASSWORD)
+    assert admin_gets_in(shop, password=OTHER_PASSWORD)
+
+
+def test_a_restore_opens_no_path_and_keeps_the_shops_key(make_shop, backup):
+    shop = make_shop(closed_paths="/vip", shop_key="o" * 20)
+    shop.cli("backup", backup)
+    save_settings(shop.path / "settings.env", closed_paths="/club", shop_key="k" * 20, shop_name="Renamed")
+    while_stopped(shop, "restore", backup, "--yes")
+    settings = shop.home.settings
+    assert (settings.closed, settings.shop_key, settings.shop_name) == (["/club", "/vip"], "k" * 20, "Corner Shop")
 
 
 def test_the_crontab_keeps_dated_backups_and_logs_to_the_journal(shop, tmp_path):
@@ -158,12 +262,12 @@ def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path, cleanup):
     shop.customer(ANN)
     (shop.path / "templates/signup.html").write_text("<body>Ours")
     (shop.path / "translations/de.po").write_text("# Ours")
-    proxy = (shop.path / "deploy/Caddyfile").read_text() + "# Ours"
-    (shop.path / "deploy/Caddyfile").write_text(proxy)
+    proxy = (shop.path / "deploy/pages.caddy").read_text() + "# Ours"
+    (shop.path / "deploy/pages.caddy").write_text(proxy)
     shop.cli("backup", backup)
     old_key, shop.path = (shop.path / "secret.key").read_bytes(), tmp_path / "new" / "home"
     assert while_stopped(shop, "restore", backup, "--shop", "127.0.0.1:8080").returncode == 0
-    assert (shop.path / "deploy/Caddyfile").read_text() == proxy
+    assert (shop.path / "deploy/pages.caddy").read_text() == proxy
     assert shop.home.settings.shop_address == "127.0.0.1:8080"
     assert (shop.path / "translations/de.po").read_text() == "# Ours"
     assert (shop.path / "secret.key").read_bytes() != old_key
@@ -175,15 +279,6 @@ def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path, cleanup):
     shop.send()
     doctor = cleanup(Doctor(shop))
     assert doctor.problems() == ""
-
-
-def test_a_restore_replaces_a_damaged_database(shop, backup):
-    shop.customer(ANN)
-    shop.cli("backup", backup)
-    shop.home.close()
-    shop.home.db.path.write_bytes(b"ruined" * 999)
-    assert while_stopped(shop, "restore", backup, "--yes").returncode == 0
-    assert shop.visitor().sign_in(ANN).status_code == 302
 
 
 @pytest.mark.parametrize(
@@ -208,7 +303,8 @@ def test_damage_to_the_list_of_files_never_loses_one(shop, backup, tmp_path):
     for at in range(whole.index(b"PK\1\2", -300), len(whole)):
         backup.write_bytes(whole[:at] + bytes([whole[at] ^ 0x44]) + whole[at + 1 :])
         try:
-            backups.restore(tmp_path / str(at), backup)
+            with backup.open("rb") as file:
+                backups.restore(tmp_path / str(at), file)
         except Problem as problem:
             assert "is damaged" in str(problem)
         else:

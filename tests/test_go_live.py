@@ -20,7 +20,7 @@ import pytest
 
 from tests.support.docs import save_example
 from tests.support.http import Browser
-from tests.support.shop import ADMIN, PASSWORD, free_port, is_listening, program, running, wait_for
+from tests.support.shop import ADMIN, BASICS, PASSWORD, cli, free_port, is_listening, program, running, wait_for
 
 ANN = "ann@example.com"
 SPELLINGS = ["Remote-User", "Remote-Email", "Remote_User", "Remote_Email", "REMOTE_USER"]
@@ -44,8 +44,13 @@ class Machine:
         if self.run("/bin/sh", "-c", '"$0" --version', self.shopdoor, check=False).returncode:
             pytest.skip(f"an unprivileged user cannot run {self.shopdoor}")
 
-    def run(self, *command, stdin="", check=True, **variables):
-        options = self.options | {"env": variables, "input": stdin, "capture_output": True, "text": True}
+    def run(self, *command, stdin="", check=True, as_root=False, **variables):
+        options = ({} if as_root else self.options) | {
+            "env": variables,
+            "input": stdin,
+            "capture_output": True,
+            "text": True,
+        }
         done = subprocess.run(list(map(str, command)), **options)
         assert not (check and done.returncode), done.stdout + done.stderr
         return done
@@ -108,7 +113,6 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
         *(machine.shopdoor, "init", "--bind", f"127.0.0.1:{bind_port}", "--shop", f"127.0.0.1:{shop_port}"),
         SHOPDOOR_BASE_URL=f"https://localhost:{port}/account",
         SHOPDOOR_SHOP_NAME="Café Ümlaut",
-        SHOPDOOR_CLOSED_PATHS="/members",
         SHOPDOOR_MAIL_FROM="shop@example.com",
         SHOPDOOR_SMTP_HOST="127.0.0.1",
         SHOPDOOR_SMTP_PORT=str(server.port),
@@ -181,14 +185,16 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     assert (machine.folder / "cron.log").read_text() == ""
 
 
-def test_another_user_is_refused_and_leaves_no_file(shop):
-    shop.home.close()
-    if os.geteuid() == 0:
-        os.chown(shop.path, pwd.getpwnam("nobody").pw_uid, -1)
-    else:
-        shop.path = Path("/usr")
-    before, owner = sorted(os.listdir(shop.path)), shop.path.owner()
-    for command in (["send"], ["status"], ["serve"], ["init"], ["doctor"], ["upgrade"], ["restore", "x", "--yes"]):
-        refused = shop.cli(*command)
-        assert refused.returncode == 1 and f"sudo -u {owner}" in refused.stdout + refused.stderr
-    assert sorted(os.listdir(shop.path)) == before
+def test_root_runs_a_command_as_the_homes_owner_and_any_other_user_is_refused(machine):
+    machine.run(
+        machine.shopdoor, "init", "--home", machine.home, **{f"SHOPDOOR_{k.upper()}": v for k, v in BASICS.items()}
+    )
+    if os.geteuid() != 0:
+        assert "belongs to root" in cli("status", "--home", "/usr").stderr
+        return
+    with tempfile.NamedTemporaryFile("w") as roots_own:
+        print("email", ANN, sep="\n", file=roots_own, flush=True)
+        for command in (["import", roots_own.name], ["backup", machine.folder / "backup.zip"], ["new-key", "--yes"]):
+            done = machine.run(machine.shopdoor, *command, "--home", machine.home, as_root=True)
+    assert "new key" in done.stdout and {file.owner() for file in machine.folder.rglob("*")} == {"nobody"}
+    assert "belongs to root" in machine.run(machine.shopdoor, "status", "--home", "/usr", check=False).stderr

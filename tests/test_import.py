@@ -20,11 +20,7 @@ from passlib.hash import django_pbkdf2_sha256, phpass
 from werkzeug.security import generate_password_hash
 
 from shopdoor.accounts import hashes
-from shopdoor.addresses import clean_address
-from shopdoor.data.columns import choose_columns
-from shopdoor.data.customer_file import read_customers
-from shopdoor.data.tables import Row, escape_cell, unescape_cell
-from shopdoor.errors import Problem
+from shopdoor.data.tables import escape_cell, unescape_cell
 from tests.support.shop import OTHER_PASSWORD, PASSWORD, Shop
 
 OLD = "süß1"  # far too weak for a new password
@@ -325,9 +321,8 @@ def test_odd_files_take_linear_time_and_keep_their_line_numbers(shop):
     open_quotes = take_in(shop, "email,a,b\n" + 'a@b.org,x","y\n' * 60_000 + "last@b.org,,")
     assert open_quotes.stderr.count("left open") == 60_000 and accounts(shop) == [("last@b.org", "active", None)]
     assert "Found no address column" in take_in(shop, (("(" * 100_000 + ",") * 9 + "\n") * 9).stderr
-    for length in (3 << 20, (1 << 20) - 1):
-        listed = take_in(shop, f"email\r\n{'x' * length}\r\nnonsense\r\n").stderr.splitlines()
-        assert listed == ["line 2: the line is longer than 1 MiB", "line 3: the address is not valid"]
+    too_long = take_in(shop, f"email\r\nfirst@b.org\r\n{'x' * (3 << 20)}\r\n")
+    assert "Line 3 is longer than 1 MiB" in too_long.stderr and len(accounts(shop)) == 1
 
 
 def test_old_passwords_work_and_become_argon2id(shop):
@@ -413,16 +408,6 @@ def test_an_export_imports_as_it_was_and_holds_no_formula(shop, cleanup, tmp_pat
 @given(st.text("'=+-@ \t1a"))
 def test_defusing_a_cell_can_be_undone(text):
     assert unescape_cell(escape_cell(text)) == text and not escape_cell(text).lstrip(" ").startswith(tuple("=+-@"))
-
-
-@settings(derandomize=True, database=None, max_examples=500, deadline=None)
-@given(st.from_regex(r"[aB1._+-]{1,4}@([aB1-]{1,5}\.){0,2}(com|DE|x|local|test|1)", fullmatch=True))
-def test_an_import_takes_the_addresses_that_the_forms_take(typed):
-    [row] = read_customers([Row(2, [typed])], choose_columns(["email"], {}), False)
-    try:
-        assert row.email == clean_address(typed)
-    except Problem:
-        assert row.email is None
 
 
 def test_one_person_and_the_audit_trail_export(shop, server):

@@ -16,7 +16,7 @@ import pytest
 from shopdoor import migrations
 from shopdoor.database import SCHEMA_VERSION
 from shopdoor.errors import Problem
-from shopdoor.install.setup import upgrade
+from shopdoor.install.setup import upgrade_home
 from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, ROOT, text_of, wait_for
 
 ANN = "ann@example.com"
@@ -139,7 +139,11 @@ def test_a_second_factor_is_still_asked_for(upgraded, facts):
 
 
 def test_the_owners_deploy_files_stay_as_they_are_and_are_named(old_home):
-    before = {file: file.read_text() for file in old_home.path.glob("deploy/*") if file.suffix != ".php"}
+    before = {
+        file: file.read_text()
+        for file in old_home.path.glob("deploy/*")
+        if file.suffix != ".php" and file.stem != "pages"
+    }
     said = old_home.cli("upgrade").stdout
     assert len(before) == 4 and all(file.read_text() == text and str(file) in said for file, text in before.items())
     old_home.configure()
@@ -165,7 +169,7 @@ def test_its_backup_restores(shop, release):
 
 
 def test_upgrade_has_nothing_to_do_on_a_current_home(shop):
-    assert shop.cli("upgrade").stdout == "The database is up to date.\n"
+    assert shop.cli("upgrade").stdout.startswith("The database is up to date.")
     assert not (shop.path / "set-aside").exists()
 
 
@@ -174,7 +178,7 @@ def test_a_migration_that_orphans_a_row_changes_nothing(shop, tmp_path):
     shop.home.close()
     (tmp_path / f"{NEXT}.sql").write_text("DELETE FROM intents")
     with pytest.raises(Problem, match="attempts refers to a missing row of intents"):
-        upgrade(shop.path, tmp_path, NEXT)
+        upgrade_home(shop.path, tmp_path, NEXT)
     assert shop.sql("SELECT count(*), user_version FROM intents, pragma_user_version") == [(1, SCHEMA_VERSION)]
 
 
@@ -185,7 +189,7 @@ def test_a_migration_killed_midway_leaves_no_trace_and_runs_again(shop, tmp_path
     change = "ALTER TABLE accounts ADD nickname TEXT; UPDATE accounts SET nickname = 'Ann'; CREATE TABLE filler (n)"
     endless = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up) SELECT n FROM up LIMIT 50000000"
     (tmp_path / f"{NEXT}.sql").write_text(f"{change}; INSERT INTO filler {endless}")
-    script = f"import sys, shopdoor.install.setup as u; u.upgrade(*map(u.Path, sys.argv[1:]), {NEXT})"
+    script = f"import sys, shopdoor.install.setup as u; u.upgrade_home(*map(u.Path, sys.argv[1:]), {NEXT})"
     upgrading = shop.start("-c", script, shop.path, tmp_path)
     wal = shop.path / "shopdoor.sqlite3-wal"
     wait_for(lambda: wal.exists() and wal.stat().st_size > 1 << 20)
@@ -195,8 +199,7 @@ def test_a_migration_killed_midway_leaves_no_trace_and_runs_again(shop, tmp_path
     assert (shop.sql("SELECT * FROM accounts"), shop.sql("SELECT * FROM sqlite_schema")) == before
 
     (tmp_path / f"{NEXT}.sql").write_text(change)
-    taken_first = upgrade(shop.path, tmp_path, NEXT)
+    taken_first = upgrade_home(shop.path, tmp_path, NEXT)
     assert shop.sql("SELECT nickname, user_version FROM accounts, pragma_user_version") == [("Ann", NEXT)]
     assert "shopdoor.sqlite3" in zipfile.ZipFile(taken_first).namelist()
-    with pytest.raises(Problem, match=f"schema version {NEXT}"):
-        upgrade(shop.path)
+    assert f"schema version {NEXT}" in shop.cli("upgrade").stderr

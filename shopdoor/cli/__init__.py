@@ -2,12 +2,12 @@
 
 import click
 
-from shopdoor.cli import data, running, setup
+from shopdoor.cli import data, install, running, setup
 from shopdoor.cli.common import home_option
 
 
 @click.group(
-    commands=[*setup.COMMANDS, *running.COMMANDS, *data.COMMANDS],
+    commands=[*install.COMMANDS, *setup.COMMANDS, *running.COMMANDS, *data.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="shopdoor")

@@ -12,6 +12,7 @@ import click
 from shopdoor.errors import Problem
 from shopdoor.home import find_home
 from shopdoor.install.deploy import render
+from shopdoor.install.machine import become_owner
 from shopdoor.settings import convert
 
 
@@ -25,7 +26,7 @@ home_option = click.option(
     metavar="DIR",
     expose_value=False,
     callback=_keep_home,
-    help="The shop's folder. Default: $SHOPDOOR_HOME, else ~/.shopdoor.",
+    help="The shop's folder. Default: $SHOPDOOR_HOME, else ~/.shopdoor, else the installed one.",
 )
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 
@@ -39,10 +40,16 @@ def _host_and_port(_: click.Context, option: click.Parameter, address: str | Non
 
 address_option = partial(click.option, metavar="ADDR", callback=_host_and_port)
 bind_option = address_option("--bind", help="Sets BIND: where Shopdoor listens.")
-shop_option = address_option("--shop", "shop_address", help="Sets SHOP_ADDRESS: where the shop listens.")
+shop_option = address_option(
+    "--shop", "shop_address", help="For forward auth. Sets SHOP_ADDRESS: where the shop listens."
+)
 
 
 class Command(click.Command):
+    """Under sudo, it runs as the home's owner. Files that it was given to read are open by then."""
+
+    keeps_root = False
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         home_option(self)
@@ -50,6 +57,7 @@ class Command(click.Command):
     def invoke(self, context: click.Context) -> Any:
         os.umask(0o077)
         try:
+            become_owner(home_path(), self.keeps_root)
             return super().invoke(context)
         except Problem as problem:
             raise click.ClickException(str(problem)) from None
@@ -59,6 +67,10 @@ class Command(click.Command):
             raise click.ClickException(
                 f"{error.filename}: {error.strerror}" if error.filename else str(error)
             ) from None
+
+
+class RootCommand(Command):
+    keeps_root = True
 
 
 def given_home() -> str | None:

@@ -2,86 +2,91 @@
 
 import os
 import sys
+import tomllib
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import click
 
-from shopdoor.accounts import admins
+from shopdoor.accounts import admins, passwords
 from shopdoor.addresses import clean_address
 from shopdoor.cli import common
-from shopdoor.cli.common import Command, at_terminal, confirm, home_option, home_path, say, yes_option
-from shopdoor.data.backups import replace_key
+from shopdoor.cli.common import Command, at_terminal, confirm, home_option, home_path, yes_option
 from shopdoor.errors import Problem
 from shopdoor.home import SETTINGS, open_home
-from shopdoor.install.bridges import BRIDGES, write_bridge
+from shopdoor.install.deploy import render
 from shopdoor.install.setup import check_empty, create_home
 from shopdoor.languages import Languages
-from shopdoor.settings import FIELDS, convert, from_environment
+from shopdoor.settings import FIELDS, build_settings, convert, from_environment
 
-_QUESTIONS = {
-    "base_url": "Address of the account pages (like https://shop.example.com/account)",
-    "shop_name": "Name of the shop",
-    "shop_url": "Address of the shop's front page (empty for none)",
-    "languages": "Languages for customers, the main one first (like de,en)",
-    "mail_from": "Address that mail comes from",
-    "transport": "How mail leaves: smtp, resend or postmark",
-    "smtp_host": "SMTP host (of a relay such as Postmark or Amazon SES; a Gmail or Microsoft 365 mailbox works badly)",
-    "smtp_port": "SMTP port",
-    "smtp_user": "SMTP user (empty for none)",
-    "smtp_password": "SMTP password",
-    "api_key": "API key",
-}
+_QUESTIONS = tomllib.loads(render("questions.toml"))
+password_option = click.option("--password-stdin", is_flag=True, help="Read the admin's password from standard input.")
 _MAY_BE_EMPTY = ("shop_url", "smtp_user")
 
 
-def _checked(name: str, text: str) -> str:
-    text = text if name == "smtp_password" else text.strip()
-    try:
-        if text or name not in _MAY_BE_EMPTY:
-            convert(name, text)
-        if name == "languages":
-            Languages(text, home_path()).check()
-    except Problem as problem:
-        raise click.UsageError(str(problem)) from None  # click then asks again
-    return text
+def asking_again(check: Callable[[str], object]) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        try:
+            check(text)
+        except Problem as problem:
+            raise click.UsageError(str(problem)) from None  # click then asks again
+        return text
+
+    return checked
 
 
-def ask(texts: dict[str, str]) -> None:
-    for name, text in texts.items():  # a bad variable must not come out after the last question
-        if text:
-            convert(name, text)
-    for name, question in _QUESTIONS.items():
+def _check_answer(name: str, text: str) -> None:
+    if text.strip() or name not in _MAY_BE_EMPTY:
+        convert(name, text.strip())
+    if name == "languages":
+        Languages(text, home_path()).check()
+
+
+def answer_options(command: Any) -> Any:
+    for name, question in reversed([*_QUESTIONS.items(), ("closed_paths", "For forward auth: like /members,/vip")]):
+        click.option(f"--{name.replace('_', '-')}", metavar="TEXT", help=f"{question}.")(command)
+    return common.bind_option(common.shop_option(command))
+
+
+def given_answers(options: dict[str, Any]) -> dict[str, str]:
+    """From options and variables. A bad one must not come out after the last question."""
+    texts = from_environment(os.environ) | {name: text for name, text in options.items() if text is not None}
+    for name in filter(texts.get, texts):
+        convert(name, texts[name])
+    return texts
+
+
+def ask(texts: dict[str, str]) -> dict[str, str]:
+    for name, question in _QUESTIONS.items() if at_terminal() else ():
         smtp = texts.get("transport", "smtp").lower() == "smtp"
         skip = (name.startswith("smtp") and not smtp) or (name == "api_key" and smtp)
         if name in texts or skip or (name == "smtp_password" and not texts.get("smtp_user")):
             continue
         default = "" if FIELDS[name].required else str(FIELDS[name].default)
-        texts[name] = click.prompt(
+        answer = click.prompt(
             question,
             default=default if default or name in _MAY_BE_EMPTY else None,
             show_default=bool(default),
             hide_input=name in ("smtp_password", "api_key"),
-            value_proc=partial(_checked, name),
+            value_proc=asking_again(partial(_check_answer, name)),
         )
+        texts[name] = answer if name == "smtp_password" else answer.strip()
+    build_settings(texts)
+    return texts
 
 
 @click.command(cls=Command)
-@common.bind_option
-@common.shop_option
+@answer_options
 def init(**given: str | None) -> None:
-    """Create a home. Asks at a terminal for what SHOPDOOR_* variables do not say."""
+    """Create a home. Asks at a terminal for what options and SHOPDOOR_* variables do not say."""
     home = home_path()
     check_empty(home)
-    texts = from_environment(os.environ) | {name: text for name, text in given.items() if text}
-    if at_terminal():
-        ask(texts)
-    create_home(home, texts)
-    click.echo(
-        f"Created {home}. Your settings are in {SETTINGS}.\n"
-        "Next: add an admin (shopdoor admin add EMAIL), install the files in its deploy folder,\n"
-        "and check it all (shopdoor doctor --send-to EMAIL)."
-    )
+    texts = given_answers(given)
+    create_home(home, ask({"closed_paths": "/members"} | texts if given["shop_address"] else texts))
+    click.echo(f"Created {home}. Your settings are in {SETTINGS}. What remains is in docs/go-live.md, By hand.")
 
 
 @click.command(cls=Command)
@@ -108,24 +113,6 @@ def doctor(send_to: str | None, resolver: str | None) -> None:
     sys.exit(any(finding.verdict == "PROBLEM" for finding in seen))
 
 
-@click.command("new-key", cls=Command)
-@yes_option
-def new_key(yes: bool) -> None:
-    """Replace a lost or exposed secret.key. Accounts and passwords stay."""
-    confirm(yes, "This ends every link, sign-in and queued mail.")
-    replace_key(home_path())
-    click.echo("The home has a new key. Admins who used a second factor must turn it on again.")
-
-
-@click.command(cls=Command)
-@click.argument("shop", type=click.Choice(list(BRIDGES), case_sensitive=False))
-@common.bind_option
-def connect(shop: str, bind: str | None) -> None:
-    """Write the bridge for a WordPress or Django shop."""
-    with closing(open_home(home_path())) as home:
-        say("connect", file=write_bridge(home, shop, bind), shop=shop, settings=home.settings)
-
-
 @click.group()
 @home_option
 def admin() -> None:
@@ -134,15 +121,19 @@ def admin() -> None:
 
 @admin.command("add", cls=Command)
 @click.argument("email")
-@click.option("--password-stdin", is_flag=True, help="Read the password from the first line of standard input.")
+@password_option
 def add_admin(email: str, password_stdin: bool) -> None:
     """Add an admin, or set a new password for one."""
-    email = clean_address(email)
-    with closing(open_home(home_path())) as home:
+    save_admin(home_path(), clean_address(email), password_stdin)
+
+
+def save_admin(path: Path, email: str, password_stdin: bool) -> None:
+    with closing(open_home(path)) as home:
         if password_stdin:
             password = sys.stdin.buffer.readline(4096).decode(errors="replace").rstrip("\r\n")
         elif at_terminal():
-            password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
+            check = asking_again(lambda typed: passwords.check_new_password(typed, home.settings, email))
+            password = click.prompt("New admin password", hide_input=True, confirmation_prompt=True, value_proc=check)
         else:
             raise Problem("There is no terminal to ask for a password at. Use --password-stdin.")
         admins.save_admin(home, email, password)
@@ -170,4 +161,4 @@ def reset_second_factor(email: str) -> None:
     click.echo("The second factor is off. The password alone signs in, until it is turned on again.")
 
 
-COMMANDS = [init, doctor, new_key, connect, admin]
+COMMANDS = [init, doctor, admin]

@@ -1,46 +1,42 @@
 """A backup is one zip file: the database, the settings, the overrides and the deploy files, and never the key."""
 
 import errno
-import fcntl
 import os
 import shutil
+import sqlite3
 import zipfile
 import zlib
-from contextlib import ExitStack, closing, suppress
-from datetime import UTC
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from shopdoor import audit, migrations, rebuilding
-from shopdoor.accounts import admins, customers
-from shopdoor.accounts.rows import Account, Admin
+from shopdoor.accounts import customers
+from shopdoor.accounts.rows import Account
 from shopdoor.clock import local, system_clock
 from shopdoor.database import Database, DatabaseProblem, Tx
 from shopdoor.errors import Problem
-from shopdoor.home import (
-    DATABASE,
-    DEPLOY,
-    IN_USE,
-    KEY,
-    OVERRIDES,
-    SETTINGS,
-    check_owner,
-    lock_home,
-    note_heartbeat,
-    open_database,
-    write_key,
-)
+from shopdoor.home import DATABASE, DEPLOY, IN_USE, KEY, OVERRIDES, SETTINGS, check_owner, open_database, write_key
 from shopdoor.outbox import intents, leases
+from shopdoor.settings import read_file, save_settings
 
 SET_ASIDE = "set-aside"  # the folder for what a restore replaces, and for an upgrade's backup
 _FOLDERS = (*OVERRIDES, DEPLOY)
+_CARRIED = {  # the rows of a replaced database that stand
+    "accounts": "state <> 'stranger'",
+    "admins": "true",
+    "changes": "event = 'erased'",
+    "audit": "id > (SELECT coalesce(max(id), 0) FROM main.audit)",
+}
 _DATED = "shopdoor-????-??-??-??????.zip"
 
 
 class Restored(NamedTuple):
     set_aside: Path | None  # holds what was replaced, if anything was
-    has_admin: bool
+    age: timedelta
+    up_to_date: bool  # whether it is known what happened to accounts since
     key_is_new: bool
 
 
@@ -77,33 +73,31 @@ def back_up_dated(home: Path, folder: Path, keep: int) -> Path:
     folder.mkdir(0o700, exist_ok=True)
     target = folder / f"shopdoor-{_timestamp()}.zip"
     back_up(home, target)
-    note_heartbeat(home, "backed_up", system_clock())
     for old in sorted(set(folder.glob(_DATED)) - {target}, reverse=True)[keep - 1 :]:
         old.unlink()
     return target
 
 
-def restore(home: Path, backup: Path) -> Restored:
+def restore(home: Path, backup: BinaryIO) -> Restored:
+    """The caller holds the home alone."""
     check_owner(home)
-    with ExitStack() as stack:
-        if (home / IN_USE).exists():
-            stack.enter_context(lock_home(home, fcntl.LOCK_EX))
-        staged = Path(stack.enter_context(TemporaryDirectory(prefix=".restore-", dir=home if home.exists() else None)))
-        _unpack(backup, staged)
+    with TemporaryDirectory(prefix=".restore-", dir=home if home.exists() else None) as work:
+        staged = Path(work)
+        age = datetime.now() - _unpack(backup, staged)
         for folder in OVERRIDES:
             (staged / folder).mkdir(0o700, exist_ok=True)
         with closing(Database(staged / DATABASE, system_clock)) as db:
-            migrations.upgrade_home(staged, db)
-            _catch_up(db, home)
-            with db.read() as tx:
-                has_admin = bool(tx.value("SELECT count(password_hash) FROM admins"))
+            migrations.migrate(staged, db)
+            up_to_date = _catch_up(db, home)
+        with suppress(Problem, OSError):  # unreadable settings may be why the owner restores
+            _keep_wiring(read_file(home / SETTINGS), staged / SETTINGS)
         home.mkdir(parents=True, exist_ok=True)
         home.chmod(0o700)
         aside = _swap_in(staged, home)
         if key_is_new := not (home / KEY).exists():
             write_key(home)
         _sync(home)
-        return Restored(aside, has_admin, key_is_new)
+        return Restored(aside, age, up_to_date, key_is_new)
 
 
 def end_all_access(tx: Tx) -> None:
@@ -116,7 +110,8 @@ def end_all_access(tx: Tx) -> None:
 
 
 def replace_key(home: Path) -> None:
-    with closing(open_database(home)) as db, lock_home(home, fcntl.LOCK_EX):
+    """The caller holds the home alone."""
+    with closing(open_database(home)) as db:
         db.check_version()
         with db.write() as tx:
             end_all_access(tx)
@@ -139,19 +134,30 @@ def _manifest(zipped: zipfile.ZipFile) -> bytes:
     return b"Shopdoor backup of %d files" % len(zipped.namelist())
 
 
-def _unpack(backup: Path, staged: Path) -> None:
-    with backup.open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as zipped:
-                if not {DATABASE, SETTINGS} <= set(zipped.namelist()) or zipped.comment not in (b"", _manifest(zipped)):
-                    raise zipfile.BadZipFile
-                for name in zipped.namelist():
-                    Path(zipped.extract(name, staged)).chmod(0o700 if name.endswith("/") else 0o600)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
-            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-                raise  # the disk's fault, not the file's
-            raise Problem(f"{backup} is damaged, or is not a Shopdoor backup. Nothing was changed.") from None
+def _unpack(backup: BinaryIO, staged: Path) -> datetime:
+    """Return when it was taken."""
+    try:
+        with zipfile.ZipFile(backup) as zipped:
+            if not {DATABASE, SETTINGS} <= set(zipped.namelist()) or zipped.comment not in (b"", _manifest(zipped)):
+                raise zipfile.BadZipFile
+            for name in zipped.namelist():
+                Path(zipped.extract(name, staged)).chmod(0o700 if name.endswith("/") else 0o600)
+            taken = datetime(*zipped.getinfo(DATABASE).date_time)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # the disk's fault, not the file's
+        raise Problem(f"{backup.name} is damaged, or is not a Shopdoor backup. Nothing was changed.") from None
     _check_database(staged / DATABASE)
+    return taken
+
+
+def _keep_wiring(present: dict[str, str], restored: Path) -> None:
+    """The shop and the web server are not restored, so what ties Shopdoor to them stays, and no closed path opens."""
+    kept = {name: present.get(name) for name in ("bind", "shop_address", "shop_key", "bridge")}
+    closed = {
+        *f"{present.get('closed_paths', '')} {read_file(restored).get('closed_paths', '')}".replace(",", " ").split()
+    }
+    save_settings(restored, **kept, closed_paths=",".join(sorted(closed)) or None)
 
 
 def _check_database(path: Path) -> None:
@@ -160,36 +166,66 @@ def _check_database(path: Path) -> None:
             raise Problem("The database fails its integrity check. Nothing was changed.")
 
 
-def _catch_up(db: Database, home: Path) -> None:
-    """The backup cannot know what was sent, used, erased or removed since it was taken."""
-    erased: set[str] = set()
-    admin_events: list[tuple[int, int, str]] = []
-    former: list[bytes] = []
+def _catch_up(db: Database, home: Path) -> bool:
+    """Bring in what happened since the backup. Return whether the database that it replaces could tell."""
+    replaced = [home / DATABASE, *sorted(home.glob(f"{SET_ASIDE}/*/{DATABASE}"), reverse=True)]
+    with db.write() as tx:
+        end_all_access(tx)
     last_ids: list[tuple[str, int]] = []
-    for older in [home / DATABASE, *home.glob(f"{SET_ASIDE}/*/{DATABASE}")]:
-        # A database that is being replaced is often damaged, so take what can be read.
-        with suppress(DatabaseProblem), closing(Database(older, db.clock)) as old, old.read() as tx:
-            erased.update(tx.column("SELECT public_id FROM erasures"))
-            admin_events += tx.tuples(
-                "SELECT id, admin_id, event FROM audit WHERE event IN ('admin_saved', 'admin_removed')"
-            )
-            last_ids += tx.tuples("SELECT name, seq FROM sqlite_sequence")
-            former += customers.former_addresses(tx)
+    for path in replaced:  # often damaged, so take what can be read
+        with suppress(DatabaseProblem), closing(Database(path, db.clock)) as old, old.read() as then, db.write() as tx:
+            last_ids += then.tuples("SELECT name, seq FROM sqlite_sequence")
+            erased = [{"id": each} for each in then.column("SELECT public_id FROM erasures")]
+            tx.run_many("INSERT OR IGNORE INTO erasures VALUES (:id)", erased)
+            with suppress(sqlite3.Error):
+                customers.add_former_addresses(tx, customers.former_addresses(then))
+    up_to_date = next((path for path in replaced if _carry_over(db, path)), None) == home / DATABASE
     with db.exclusive() as sqlite:
         sqlite.execute("PRAGMA journal_mode = WAL")
         migrations.keep_ids_unused(sqlite, last_ids)
     with db.write() as tx:
-        end_all_access(tx)
-        customers.add_former_addresses(tx, former)
-        tx.run_many("INSERT INTO erasures VALUES (:id) ON CONFLICT DO NOTHING", [{"id": each} for each in erased])
         for account in tx.rows(Account, "SELECT * FROM accounts WHERE public_id IN erasures"):
             customers.erase(tx, account)
-        last_event = {admin_id: event for _, admin_id, event in sorted(admin_events)}
-        for admin in tx.rows(Admin, "SELECT id, email FROM admins WHERE password_hash NOT NULL"):
-            if last_event.get(admin.id) == "admin_removed":
-                admins.remove_admin(tx, admin.email)
+        tx.run("UPDATE admins SET password_hash = NULL WHERE NOT :known", known=up_to_date)
+        _restate_changes(tx)
         audit.record(tx, audit.Event.restored)
     rebuilding.rebuild(db)
+    return up_to_date
+
+
+def _carry_over(db: Database, newer: Path) -> bool:
+    """Take the accounts, admins and later events of a database that goes on from the backup. False if it cannot."""
+    with suppress(DatabaseProblem), db.exclusive() as sqlite:
+        sqlite.execute("ATTACH ? AS newer", [f"{newer.as_uri()}?mode=rw"])
+        # Its trail has the backup's last event, or has aged past it. Then an id means the same in both.
+        [(goes_on,)] = sqlite.execute(
+            """SELECT count(*) = 0 OR max(id) < (SELECT min(id) FROM newer.audit)
+                   OR (SELECT id, at, event FROM main.audit ORDER BY id DESC) IN (SELECT id, at, event FROM newer.audit)
+               FROM main.audit"""
+        )
+        if not goes_on:
+            return False
+        sqlite.execute(
+            """DELETE FROM main.accounts WHERE id NOT IN (SELECT id FROM newer.accounts) AND (public_id IN main.erasures
+                   OR email IN (SELECT email FROM newer.accounts WHERE state <> 'stranger'))"""
+        )
+        sqlite.executescript("PRAGMA foreign_keys = OFF; BEGIN")  # or a replaced account would lose its mail's history
+        for table, rows in _CARRIED.items():
+            columns = "SELECT name FROM pragma_table_info(?1, 'main') JOIN pragma_table_info(?1, 'newer') USING (name)"
+            names = ", ".join(name for (name,) in sqlite.execute(columns, [table])) or "*"
+            sqlite.execute(f"REPLACE INTO main.{table} ({names}) SELECT {names} FROM newer.{table} WHERE {rows}")
+        sqlite.commit()
+        return True
+    return False
+
+
+def _restate_changes(tx: Tx) -> None:
+    """A shop that starts again from an empty cursor learns of every erasure, and then every address and state."""
+    tx.run("DELETE FROM changes WHERE event <> 'erased'")
+    insert = "INSERT INTO changes (public_id, external_id, event, at) SELECT public_id,"
+    tx.run(f"{insert} NULL, 'erased', :now FROM erasures WHERE public_id NOT IN (SELECT public_id FROM changes)")
+    for event in ("'address_changed'", "iif(state = 'active', 'enabled', 'disabled')"):
+        tx.run(f"{insert} external_id, {event}, :now FROM accounts WHERE state IN ('active', 'disabled')")
 
 
 def _swap_in(staged: Path, home: Path) -> Path | None:

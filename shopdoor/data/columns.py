@@ -1,9 +1,11 @@
 """Which column of a shop's customer file holds what, and the words with which shops say who may sign in."""
 
 import re
+import tomllib
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from shopdoor.errors import Problem
 
@@ -25,58 +27,17 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(map(fold, text.split()))
 
 
-# Fields that have one column. Of each field's groups of names, the first that the file has wins.
-_SINGLE = {
-    "email": [
-        _words(
-            """email useremail emailaddress customeremail mail emailadresse mailadresse adresseemail adressemail
-            adressedemessagerie adresseélectronique courriel correo correoelectrónico direccióndecorreoelectrónico
-            direccióndeemail indirizzoemail postaelettronica emailadres endereçodeemail correioeletrónico adresemail
-            epost epostadress epostadresse メール メールアドレス eメール 邮箱 电子邮件 电子邮箱 电子邮件地址"""
-        ),
-        _words("billingemail"),
-    ],
-    "id": [
-        _words("externalid"),
-        _words("id"),
-        _words("customerid userid entityid idcustomer kundenid idclient idcliente iddecliente klantid 顧客id 会員id"),
-        _words(
-            """customernumber customerno kundennummer kundennr numéroclient numérodeclient númerodecliente
-            numerocliente codicecliente klantnummer numerklienta kundnummer 顧客番号 会員番号 客户编号"""
-        ),
-    ],
-    "password": [
-        _words("passwordhash userpass passwd hashedpassword encryptedpassword passworddigest"),
-        _words("password pass passwort kennwort motdepasse contraseña wachtwoord senha hasło lösenord パスワード 密码"),
-    ],
-    "guest": [_words("isguest isguestuser guest accountmode gast invité invitado ospite")],
-    "shopdoor_id": [_words("shopdoorid")],
-}
-# Believed only in Shopdoor's own export: a shop links its customers by a verified address.
-_OWN_EXPORT = {"email_verified": [_words("emailverified")], "created_at": [_words("createdat")]}
-
-ALLOWED = _words(
-    "active enabled activated approved aktiv aktiviert activé actif activo activado attivo abilitato actief "
-    "ingeschakeld ativo ativado aktywny włączony aktiverad 有効 启用"
-)
-_DELETED = _words("deleted removed gelöscht supprimé eliminado borrado eliminato verwijderd excluído usunięty raderad")
-BARRED = _DELETED | _words(
-    "blocked banned disabled inactive deactivated suspended locked gesperrt deaktiviert inaktiv bloqué banni désactivé "
-    "inactif bloqueado desactivado inactivo bloccato disabilitato geblokkeerd inactief inativo zablokowany nieaktywny "
-    "spärrad 無効 禁用"
-)
-YES = _words("1 1.0 1,0 true t yes y on ja wahr oui vrai sí verdadero vero waar sim verdadeiro tak prawda sant はい 是")
-NO = _words("0 0.0 0,0 false f no n off nein falsch non faux falso nee onwaar não nie fałsz nej falskt いいえ 否")
+_NAMES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+_SINGLE = {field: list(map(_words, groups)) for field, groups in _NAMES["columns"].items()}
+_OWN_EXPORT = ("email_verified", "created_at")  # believed in no other: a shop links its customers by a verified address
+_WORDS = {kind: _words(text) for kind, text in _NAMES["words"].items()}
+ALLOWED, BARRED, YES, NO = _WORDS["allowed"], _WORDS["barred"] | _WORDS["deleted"], _WORDS["yes"], _WORDS["no"]
 EMPTY = frozenset(["", "null", "\\n"])
-_STATUS = _words("status statut accountstatus customerstatus kontostatus")
-
 # Fields that may have several columns, any of which can bar a customer.
 _STATES = {
-    "active": _STATUS | {prefix + word for word in ALLOWED for prefix in ("", "is")},
+    "active": _WORDS["status"] | {prefix + word for word in ALLOWED for prefix in ("", "is")},
     "blocked": {form.format(word) for word in BARRED | {"spam"} for form in ("{}", "is{}", "{}at")},
 }
-_WORDPRESS = _words("userlogin userpass usernicename userregistered")  # where user_status is 0 unless it is spam
-
 # The name of any other column that bars people.
 _BARS_PEOPLE = re.compile(
     r"\bb?lock(ed)?\b|\bbann?(ed)?\b|delet|suspen|sperr|bloqu|blacklist|frozen|(can|allow|may) ?(log|sign) ?in"
@@ -99,11 +60,11 @@ class Columns:
         return [self.header[at] for at in places]
 
     def means_deleted(self, at: int) -> bool:
-        return any(word in _plain(self.header[at]) for word in _DELETED)
+        return any(word in _plain(self.header[at]) for word in _WORDS["deleted"])
 
     def may_be_empty(self, at: int) -> bool:
         """In a column of yes and no, some exports write nothing for no."""
-        return self.states[at] == "blocked" or _plain(self.header[at]) in _STATUS
+        return self.states[at] == "blocked" or _plain(self.header[at]) in _WORDS["status"]
 
 
 def is_header(cells: list[str], named: Named) -> bool:
@@ -112,9 +73,7 @@ def is_header(cells: list[str], named: Named) -> bool:
 
 
 def choose_columns(header: list[str], named: Named) -> Columns:
-    if not header and named.get("email"):
-        raise Problem(f"The file has no column named {named['email'][0]!r}.")
-    if not header:
+    if not header and not named.get("email"):
         raise Problem(
             "Found no address column. Save the file as CSV or .xlsx, with a header row that has 'email' in it. "
             "If your header calls it something else, pass --email-column."
@@ -125,20 +84,20 @@ def choose_columns(header: list[str], named: Named) -> Columns:
     free = {at: _plain(name) for at, name in enumerate(header) if at not in taken}
 
     single = {}
-    for field, groups in (_SINGLE | _OWN_EXPORT if "shopdoorid" in free.values() else _SINGLE).items():
+    for field, groups in _SINGLE.items():
         candidates = ([at for at, name in free.items() if name in group] for group in groups)
         found = chosen.get(field) or next(filter(None, candidates), [])
         if len(found) > 1:
             names = " and ".join(repr(header[at]) for at in found[:5])
             option = f", or name one with --{field}-column" if field in named else ""
             raise Problem(f"The {field} could be in any of {names}. Rename all but one{option}.")
-        if found:
+        if found and (field not in _OWN_EXPORT or "shopdoor_id" in single):
             single[field] = found[0]
     if "email" not in single:
         raise Problem("The address column cannot be used for anything else. Name it with --email-column.")
 
     states = {at: field for field, names in _STATES.items() for at, name in free.items() if name in names}
-    if not _WORDPRESS.isdisjoint(map(_plain, header)):
+    if not _WORDS["wordpress"].isdisjoint(map(_plain, header)):
         states |= {at: "blocked" for at, name in free.items() if name == "userstatus"}
     states |= {at: field for field in _STATES for at in chosen.get(field, [])}
 

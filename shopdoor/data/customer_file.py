@@ -4,7 +4,6 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,11 +13,6 @@ from shopdoor.clock import SECOND
 from shopdoor.data.columns import ALLOWED, BARRED, EMPTY, NO, YES, Columns, fold
 from shopdoor.data.tables import Row, unescape_cell
 from shopdoor.errors import Problem
-
-# Letters and digits with single marks between them. Only the top-level domain can make such an address invalid.
-_PLAIN_ADDRESS = re.compile(
-    r"(?=.{1,63}\Z)([a-z0-9]+(?:[._+-][a-z0-9]+)*)@((?:[a-z0-9]+[.-])*[a-z0-9]+\.([a-z]+))", re.A | re.I
-)
 
 
 class Customer(NamedTuple):
@@ -87,17 +81,8 @@ def _customer(row: Row, columns: Columns, encoding_is_a_guess: bool) -> Customer
     )
 
 
-@lru_cache(1000)
-def _check_top_level_domain(name: str) -> None:
-    """The full check of every address would be half of an import's work."""
-    clean_address(f"a@a.{name}")
-
-
 def _address(text: str, faults: list[str]) -> str | None:
     try:
-        if plain := _PLAIN_ADDRESS.fullmatch(text):
-            _check_top_level_domain(plain[3])
-            return f"{plain[1]}@{plain[2].lower()}"
         return clean_address(unescape_cell(text))
     except Problem:
         faults.append("the address is not valid" if text else "the address is missing")
@@ -105,17 +90,14 @@ def _address(text: str, faults: list[str]) -> str | None:
 
 
 def _external_id(text: str, faults: list[str]) -> str | None:
-    if not text.isdecimal():
-        if len(text) > 200 or not text.isprintable() or "\ufffd" in text:
-            faults.append("the id is too long or holds characters that cannot be read")
-        elif re.fullmatch(r"\d([.,]\d+)?[Ee]\+\d+|[\d-]{10} 00:00:00|#[A-Z/0]+[!?]|#N/A", text):
-            faults.append("a spreadsheet has rounded the id or rewritten it; use the file as the old shop exported it")
-        elif whole_number := re.fullmatch(r"(\d+)[.,]00?", text):
-            text = whole_number[1]
-        elif re.fullmatch(r"[1-9]\d{0,2}([.,' ]\d{3})+", text):
-            faults.append("a spreadsheet has put thousands separators in the id; format the column as text")
-    elif len(text) > 200:
-        faults.append("the id is too long")
+    if len(text) > 200 or not text.isprintable() or "\ufffd" in text:
+        faults.append("the id is too long or holds characters that cannot be read")
+    elif re.fullmatch(r"\d([.,]\d+)?[Ee]\+\d+|[\d-]{10} 00:00:00|#[A-Z/0]+[!?]|#N/A", text):
+        faults.append("a spreadsheet has rounded the id or rewritten it; use the file as the old shop exported it")
+    elif whole_number := re.fullmatch(r"(\d+)[.,]00?", text):
+        text = whole_number[1]
+    elif re.fullmatch(r"[1-9]\d{0,2}([.,' ]\d{3})+", text):
+        faults.append("a spreadsheet has put thousands separators in the id; format the column as text")
     return None if text in ("", "0") else text  # WooCommerce gives every guest the id 0
 
 

@@ -1,13 +1,16 @@
 """Moving customers in from another system. No mail is sent, and running it again is harmless."""
 
-from collections.abc import Callable, Iterator
+import sys
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from shopdoor import audit
 from shopdoor.accounts import customers
-from shopdoor.data.customer_file import Customer
+from shopdoor.data.columns import Columns, Named, choose_columns, is_header
+from shopdoor.data.customer_file import Customer, read_customers
+from shopdoor.data.tables import open_table
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.outbox import intents
@@ -36,33 +39,40 @@ class Present(NamedTuple):
     public_id: str
     state: str
     takes_password: bool
-    email_verified: bool
-    created_at: int
 
 
+@dataclass
 class Import:
-    def __init__(self, home: Home, on_left_out: Callable[[int, str], None], *, update: bool, dry_run: bool) -> None:
-        self._home, self._on_left_out, self._update, self._dry_run = home, on_left_out, update, dry_run
-        self._totals = Totals()
-        with home.db.read() as tx:
+    home: Home
+    update: bool = False
+    dry_run: bool = False
+    from_shop: bool = False  # then a password that nobody has used here yet follows the shop's
+
+    def __post_init__(self) -> None:
+        self.totals = Totals()
+        with self.home.db.read() as tx:
             self._is_former = customers.former_address_matcher(tx)
 
-    def run(self, rows: Iterator[Customer]) -> Totals:
-        audited = self._dry_run
+    def run(self, file: BinaryIO, named: Named, encoding: str | None) -> Columns:
+        """Return the columns used. The counts are in `totals`."""
+        with open_table(file, partial(is_header, named=named), encoding) as table:
+            columns = choose_columns(table.header, named)
+            rows = read_customers(table.rows, columns, table.encoding_is_a_guess)
+        audited = self.dry_run
         while batch := list(islice(rows, BATCH)):
-            with self._home.db.read() if self._dry_run else self._home.db.write() as tx:
+            with self.home.db.read() if self.dry_run else self.home.db.write() as tx:
                 left_out = self._take(tx, batch)
-                if not audited and self._totals.imported + self._totals.updated:
+                if not audited and self.totals.imported + self.totals.updated:
                     audit.record(tx, audit.Event.imported)
                     audited = True
             for line, why in left_out:  # after the commit, since writing to a pipe can block
-                self._on_left_out(line, why)
-        return self._totals
+                print(f"line {line}: {why}", file=sys.stderr)
+        return columns
 
     def _take(self, tx: Tx, batch: list[Customer]) -> list[tuple[int, str]]:
-        totals, new, left_out = self._totals, [], []
+        totals, new, left_out = self.totals, [], []
         for row in batch:
-            fault, found = row.fault, _accounts(tx, row)
+            fault, found = row.fault, _accounts(tx, row, self.from_shop)
             account = next((each for each in found if each.email == (row.email or "").lower()), None)
             holders = [each for each in found if each.public_id == row.public_id]
             holders += [each for each in found if row.external_id and each.external_id == row.external_id]
@@ -72,7 +82,7 @@ class Import:
                 fault = self._bring_up_to_date(tx, row, account, found)
             elif holders:
                 fault = "a customer with another address has this id; they may have changed address"
-                if self._update and (holders[0].public_id == row.public_id or self._is_former(row.email)):
+                if self.update and (holders[0].public_id == row.public_id or self._is_former(row.email)):
                     # It is the same person, who cannot shed a ban by moving.
                     self._bring_up_to_date(tx, row, holders[0], found)
                     fault = None
@@ -81,12 +91,12 @@ class Import:
                 left_out.append((row.line, "this customer was erased here, or has changed address"))
             else:
                 new.append(row)
-                if account and not self._dry_run:
+                if account and not self.dry_run:
                     intents.revoke_links(tx, account.id)
             if fault:
                 totals.bad += 1
                 left_out.append((row.line, fault))
-        if not self._dry_run:
+        if not self.dry_run:
             _admit(tx, new)
         totals.imported += len(new)
         totals.disabled += sum(row.state == "disabled" for row in new)
@@ -102,17 +112,17 @@ class Import:
         # An address that somebody has left may be another person's by now.
         fills = {} if clash or self._is_former(row.email or "") else _missing(row, account)
         ban = (row.state, account.state) == ("disabled", "active")
-        if self._update and (fills or ban):
-            self._totals.updated += 1
-            if fills and not self._dry_run:
+        if self.update and (fills or ban):
+            self.totals.updated += 1
+            if fills and not self.dry_run:
                 assignments = ", ".join(f"{column} = :{column}" for column in fills)
                 tx.run(f"UPDATE accounts SET {assignments} WHERE id = :id", id=account.id, **fills)
-            if ban and not self._dry_run:
+            if ban and not self.dry_run:
                 customers.disable(tx, account.id, None)
-        elif not (self._update and clash):
-            self._totals.already_here += 1
-            self._totals.could_update += bool(fills or ban)
-        if self._update and clash:
+        elif not (self.update and clash):
+            self.totals.already_here += 1
+            self.totals.could_update += bool(fills or ban)
+        if self.update and clash:
             return "this customer has another id here" if other_id else "another customer has this id"
         return None
 
@@ -123,19 +133,15 @@ def _missing(row: Customer, account: Present) -> dict[str, object]:
         fills["external_id"] = row.external_id
     if row.password_hash and account.takes_password:
         fills |= {"password_hash": row.password_hash, "imported_cost": row.imported_cost}
-    if row.public_id == account.public_id:
-        if row.email_verified and not account.email_verified:
-            fills["email_verified"] = True
-        if row.created_at and row.created_at // 1000 < account.created_at // 1000:
-            fills["created_at"] = row.created_at
     return fills
 
 
-def _accounts(tx: Tx, row: Customer) -> list[Present]:
+def _accounts(tx: Tx, row: Customer, from_shop: bool) -> list[Present]:
     select = """SELECT id, lower(email), external_id, public_id, state,
-                       password_hash IS NULL AND imported AND NOT email_verified, email_verified, created_at
-                FROM accounts WHERE email = :email OR external_id = :id OR public_id = :public_id"""
-    return list(map(Present._make, tx.tuples(select, email=row.email, id=row.external_id, public_id=row.public_id)))
+                       imported AND NOT email_verified AND (password_hash IS NULL
+                           OR (:from_shop AND imported_cost NOT NULL AND password_hash <> :password_hash))
+                FROM accounts WHERE email = :email OR external_id = :external_id OR public_id = :public_id"""
+    return list(map(Present._make, tx.tuples(select, from_shop=from_shop, **row._asdict())))
 
 
 def _admit(tx: Tx, new: list[Customer]) -> None:

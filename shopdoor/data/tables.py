@@ -1,14 +1,16 @@
 """CSV and Excel files, as shops and spreadsheets save them."""
 
 import csv
+import io
+import os
 import re
+import stat
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import chain, islice
-from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple, TextIO
 
 from shopdoor.errors import Problem
 
@@ -34,72 +36,61 @@ class Table(NamedTuple):
 
 
 @contextmanager
-def open_table(path: Path, is_header: HeaderTest, encoding: str | None) -> Iterator[Table]:
-    if path.exists() and not path.is_file():
-        raise Problem(f"{path} is not a plain file. Save the customers as a CSV or .xlsx file first.")
-    with path.open("rb") as file:
-        if file.read(4) == b"PK\3\4":
-            with _open_workbook(path, is_header) as table:
-                yield table
-            return
-    used = encoding or _detect_encoding(path)
+def open_table(file: BinaryIO, is_header: HeaderTest, encoding: str | None) -> Iterator[Table]:
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        raise Problem(f"{file.name} is not a plain file. Save the customers as a CSV or .xlsx file first.")
+    if os.pread(file.fileno(), 4, 0) == b"PK\3\4":
+        with _open_workbook(file, is_header) as table:
+            yield table
+        return
+    used = encoding or _detect_encoding(file)
+    file.seek(0)
     try:
-        with path.open(encoding=used, errors="replace", newline="") as text:
+        with io.TextIOWrapper(file, used, errors="replace", newline="") as text:
             guessed = not encoding and not used.lower().startswith("utf")
             yield _read_csv(text, is_header)._replace(encoding_is_a_guess=guessed)
-    except UnicodeError as error:
-        raise Problem(f"{path} cannot be read as {used}: {error}.") from None
+    except (UnicodeError, LookupError) as error:
+        raise Problem(f"{file.name} cannot be read as {used}: {error}.") from None
 
 
-def _detect_encoding(path: Path) -> str:
+def _detect_encoding(file: BinaryIO) -> str:
     """Judged on the lines that are not ASCII, which in a long file may all come late."""
     import chardet  # large, and only an import needs it
 
-    with path.open("rb") as file:
-        lines = iter(lambda: file.readline(4096), b"")
-        sample = b"".join(islice((line for line in lines if not line.isascii()), 200))
+    lines = iter(lambda: file.readline(4096), b"")
+    sample = b"".join(islice((line for line in lines if not line.isascii()), 200))
     return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _read_csv(file: TextIO, is_header: HeaderTest) -> Table:
     csv.field_size_limit(LONGEST_LINE)
-    lines = enumerate(_lines(file), 1)
+    lines = _lines(file)
     for _, line in islice(lines, HEADER_WITHIN):
         # The separator is the one that brings out the header. csv.Sniffer goes by counts,
         # and takes PrestaShop's semicolon file for a comma one.
-        splits = [(each, next(csv.reader([line or ""], delimiter=each, skipinitialspace=True))) for each in ",;\t|"]
+        splits = [(each, next(csv.reader([line], delimiter=each, skipinitialspace=True))) for each in ",;\t|"]
         if fitting := [split for split in splits if is_header(split[1])]:
             delimiter, header = max(fitting, key=lambda split: len(split[1]))
             return Table(header, _csv_rows(lines, delimiter))
     return Table([], iter(()))
 
 
-def _lines(file: TextIO) -> Iterator[str | None]:
-    """None for a line that is too long to hold."""
-    pieces = iter(lambda: file.readline(LONGEST_LINE), "")
-    previous = ""
-    for piece in pieces:
-        if piece == "\n" and previous.endswith("\r"):  # the limit fell inside a CRLF
-            previous = piece
-            continue
-        whole = len(piece) < LONGEST_LINE
-        while len(piece) == LONGEST_LINE and piece[-1] not in "\r\n":
-            piece = next(pieces, "")
-        previous = piece
-        yield piece if whole else None
+def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
+        if len(line) == LONGEST_LINE:
+            raise Problem(f"Line {number} is longer than 1 MiB. Nothing was imported.")
+        yield number, line
 
 
-def _csv_rows(lines: Iterator[tuple[int, str | None]], delimiter: str) -> Iterator[Row]:
-    taken: list[tuple[int, str | None]] = []
+def _csv_rows(lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[Row]:
+    taken: list[tuple[int, str]] = []
 
-    def texts(source: Iterator[tuple[int, str | None]]) -> Iterator[str]:
+    def texts(source: Iterator[tuple[int, str]]) -> Iterator[str]:
         for number, text in source:
             taken.append((number, text))
-            if text is None:
-                raise csv.Error
             yield text
 
-    def read(source: Iterator[tuple[int, str | None]]) -> Iterator[Row]:
+    def read(source: Iterator[tuple[int, str]]) -> Iterator[Row]:
         """Up to the first bad row, whose lines it leaves in `taken`."""
         taken.clear()
         try:
@@ -107,8 +98,7 @@ def _csv_rows(lines: Iterator[tuple[int, str | None]], delimiter: str) -> Iterat
                 yield Row(taken[0][0], cells)
                 taken.clear()
         except csv.Error:
-            number, text = taken[0]
-            yield Row(number, [], "a quote is misplaced or left open" if text else "the line is longer than 1 MiB")
+            yield Row(taken[0][0], [], "a quote is misplaced or left open")
 
     yield from read(lines)
     while taken:
@@ -121,26 +111,15 @@ def _csv_rows(lines: Iterator[tuple[int, str | None]], delimiter: str) -> Iterat
 
 
 @contextmanager
-def _workbook_errors(path: Path) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions that are not read anyway
-            yield
-    except Problem:
-        raise
-    except Exception:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise Problem(f"{path} is damaged, or is not an .xlsx file. Save it again as CSV or .xlsx.") from None
-
-
-@contextmanager
-def _open_workbook(path: Path, is_header: HeaderTest) -> Iterator[Table]:
+def _open_workbook(file: BinaryIO, is_header: HeaderTest) -> Iterator[Table]:
     import openpyxl  # slow to load
 
-    with path.open("rb") as file, _workbook_errors(path):
+    try:
         if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > LARGEST_WORKBOOK:
-            raise Problem(f"{path} unpacks to more than {LARGEST_WORKBOOK >> 20} MiB. Save it as CSV.")
-        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)) as workbook:
+            raise Problem(f"{file.name} unpacks to more than {LARGEST_WORKBOOK >> 20} MiB. Save it as CSV.")
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions that are not read anyway
             tables = {}
-            for sheet in workbook.worksheets:
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False).worksheets:
                 sheet.reset_dimensions()  # some programs state a wrong size
                 rows = (Row(line, list(map(_cell_text, cells))) for line, cells in enumerate(sheet.values, 1))
                 if header := next((row for row in islice(rows, HEADER_WITHIN) if is_header(row.cells)), None):
@@ -148,6 +127,10 @@ def _open_workbook(path: Path, is_header: HeaderTest) -> Iterator[Table]:
             if len(tables) > 1:
                 raise Problem(f"The customers could be in any of the sheets {list(tables)}. Delete all but one.")
             yield next(iter(tables.values()), Table([], iter(())))
+    except Problem:
+        raise
+    except Exception:  # openpyxl passes on whatever its zip and XML parsers raise
+        raise Problem(f"{file.name} is damaged, or is not an .xlsx file. Save it again as CSV or .xlsx.") from None
 
 
 def _cell_text(value: object) -> str:

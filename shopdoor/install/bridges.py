@@ -1,35 +1,135 @@
-"""The one file that connects a WordPress or Django shop, made from the source in shopdoor/bridges."""
+"""The one file that connects a WordPress or Django shop: making it, placing it, and running it as the shop's user."""
 
 import json
-import secrets
+import os
+import pwd
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import msgspec
 
 from shopdoor import PACKAGE
-from shopdoor.home import DEPLOY, SETTINGS, Home, write_file
-from shopdoor.settings import origin_of, save_settings
+from shopdoor.data.exporting import export_customers
+from shopdoor.data.importing import Import
+from shopdoor.errors import Problem
+from shopdoor.home import DEPLOY, Home, write_file
+from shopdoor.install import machine
+from shopdoor.settings import Settings, origin_of
 
 BRIDGES = {"wordpress": "shopdoor.php", "django": "shopdoor_django.py"}
+_MARKS = {"wordpress": "wp-load.php", "django": "manage.py"}
 
 
-def write_bridge(home: Home, shop: str, bind: str | None) -> Path:
-    settings, source = home.settings, PACKAGE / "bridges" / shop
-    key = settings.shop_key or secrets.token_hex(24)
-    save_settings(home.path / SETTINGS, bridge=shop, bind=bind, shop_key=None if settings.shop_key else key)
+class Shop(msgspec.Struct):
+    kind: str
+    folder: str
+    user: str
+    python: str
+
+    def connect(self, home: Home) -> int:
+        """Return the number of customers moved in. They are in Shopdoor before the shop starts asking it."""
+        job, bridge = Import(home, update=True, from_shop=True), self.bridge(home)
+        written = write_bridge(home.path, home.settings, self.kind)
+        if self.kind == "wordpress":  # its bridge is active once it is placed; the second pass takes the latest
+            self._move_in(job, written)
+        self._place(bridge, written.read_text("utf-8"), 0o640)
+        self._move_in(job, written)
+        self._pass_customers(home, "adopt")
+        return job.totals.imported
+
+    def disconnect(self, home: Home) -> None:
+        """Django's settings import its bridge, which must therefore stay until the owner has changed them."""
+        bridge = self.bridge(home)
+        if self.kind == "wordpress" and not os.path.lexists(checker := bridge.with_name("shopdoor-passwords.php")):
+            self._place(checker, "", 0o660)  # for hand_back to fill, in a folder that may be root's
+        self._pass_customers(home, "hand_back")
+        if self.kind == "wordpress":
+            with machine.as_root():
+                bridge.unlink()
+
+    def _move_in(self, job: Import, bridge: Path) -> None:
+        with TemporaryFile(dir=job.home.path) as customers, bridge.open("rb") as source:  # nameless: it holds hashes
+            self._run("export", job.home, stdin=source, stdout=customers)
+            job.run(customers, {}, "utf-8")
+
+    def _pass_customers(self, home: Home, operation: str) -> None:
+        with TemporaryFile("w+", encoding="utf-8", newline="", dir=home.path) as customers:
+            export_customers(home, customers)
+            customers.seek(0)
+            self._run(operation, home, stdin=customers, stdout=None)
+
+    def _run(self, operation: str, home: Home, **options: Any) -> bytes:
+        user = pwd.getpwnam(self.user)
+        if machine.has_root():
+            options.update(user=self.user, group=user.pw_gid, extra_groups=os.getgrouplist(self.user, user.pw_gid))
+        env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": user.pw_dir, "LANG": "C.UTF-8"}
+        return machine.run("shop.sh", {"shop": self, "step": operation, "home": home}, env=env, **options)
+
+    def bridge(self, home: Home) -> Path:
+        """WordPress may keep its plugins anywhere. It may also print a page of excuses, and exit 0."""
+        if not (folder := os.fsdecode(self._run("where", home)).strip().rpartition("\n")[2]).startswith("/"):
+            raise Problem(f"The shop in {self.folder} does not start, run as {self.user} for {home.settings.origin}.")
+        return Path(folder, BRIDGES[self.kind])
+
+    def _place(self, file: Path, text: str, mode: int) -> None:
+        with machine.as_root():
+            file.parent.mkdir(exist_ok=True)
+            write_file(file, text, mode, pwd.getpwnam(self.user).pw_gid)
+
+
+def usual_folder() -> str:
+    """The shop's, if there is just one in the usual places."""
+    return os.fsdecode(machine.do("find")).strip() or "none"
+
+
+def find_shop(home: Path, folder: str | None = None, user: str | None = None, python: str | None = None) -> Shop | None:
+    """The one in that folder, or else the one that was connected."""
+    with machine.as_root():
+        if folder is None and machine.manages(home) and machine.SHOP.exists():
+            known = msgspec.json.decode(machine.SHOP.read_bytes(), type=Shop)
+            folder, user, python = known.folder, user or known.user, python or known.python
+        if not folder or folder == "none":
+            return None
+        path = Path(folder).absolute()
+        if not (kind := next((kind for kind, mark in _MARKS.items() if (path / mark).is_file()), None)):
+            raise Problem(f"{path} has neither WordPress's wp-load.php nor Django's manage.py.")
+        # WordPress's files may belong to whoever deploys them, but it writes its uploads itself.
+        written = path.glob("wp-content/uploads" if kind == "wordpress" else "manage.py")
+        user = user or next((file.owner() for file in written if file.stat().st_uid), "www-data")
+        venvs = (str(each) for base in (path, path.parent) for each in sorted(base.glob("*env/bin/python")))
+        python = os.path.abspath(python) if python else next(venvs, "python3")
+    allowed = pwd.getpwall() if machine.has_root() else [pwd.getpwuid(os.getuid())]
+    if user not in {each.pw_name for each in allowed if each.pw_uid}:
+        raise Problem("Run this with sudo, and give --shop-user the user that the shop runs as, which cannot be root.")
+    return Shop(kind, str(path), user, python)
+
+
+def find_connected(home: Home, folder: str | None = None, **more: str | None) -> Shop | None:
+    """One that has its bridge. Release 1.1 did not note where that is, so the usual places are tried."""
+    if home.settings.bridge and not folder and machine.manages(home.path) and not machine.SHOP.exists():
+        folder = usual_folder()
+    shop = find_shop(home.path, folder, **more)
+    with machine.as_root():
+        return shop if shop and shop.kind == home.settings.bridge and shop.bridge(home).exists() else None
+
+
+def write_bridge(home: Path, settings: Settings, kind: str) -> Path:
+    source = PACKAGE / "bridges" / kind
     values = {
         "pages": settings.base_url,
         "shop": origin_of(settings.shop_url or settings.base_url),
-        "api_host": bind or settings.bind,
+        "api_host": settings.bind,
         "api_path": settings.prefix,
         "cookie": "__Host-shopdoor" if settings.https else "shopdoor",
-        "key": key,
+        "key": settings.shop_key,
         "phrases": json.loads((source / "phrases.json").read_bytes()),
     }
     # PHP and Python read a string in single quotes alike.
     literal = "'" + json.dumps(values).replace("\\", "\\\\").replace("'", "\\'") + "'"
-    first = source / BRIDGES[shop]
-    text = first.read_text("utf-8").replace("'{}'" if shop == "wordpress" else '"{}"', literal, 1)
+    first = source / BRIDGES[kind]
+    text = first.read_text("utf-8").replace("'{}'" if kind == "wordpress" else '"{}"', literal, 1)
     text += "".join(part.read_text("utf-8").removeprefix("<?php") for part in sorted({*source.glob("*.php")} - {first}))
-    file = home.path / DEPLOY / first.name
-    file.parent.mkdir(0o700, exist_ok=True)
-    write_file(file, text)
-    return file
+    (home / DEPLOY).mkdir(0o700, exist_ok=True)
+    write_file(home / DEPLOY / first.name, text)
+    return home / DEPLOY / first.name

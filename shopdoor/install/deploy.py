@@ -13,8 +13,7 @@ from shopdoor import ASSETS
 from shopdoor.home import DEPLOY, user_name, write_file
 from shopdoor.settings import Settings
 
-CRONTAB, UNIT = "crontab", "shopdoor.service"
-PROXY_FILES = ("nginx.conf", "Caddyfile")
+SNIPPETS = ("pages.nginx", "pages.caddy", "pages.apache", "pages.lua")
 
 
 def render(name: str, /, **values: object) -> str:
@@ -50,11 +49,23 @@ def is_owners(file: Path) -> bool:
     return file.exists() and (text := file.read_text("utf-8", "replace")) != _signed(text.partition("\n")[2])
 
 
-def renew(home: Path, settings: Settings) -> list[Path]:
-    """Write the home's deploy folder. Return the files that are the owner's, and were left alone."""
-    (home / DEPLOY).mkdir(0o700, exist_ok=True)
-    files = [home / DEPLOY / name for name in (CRONTAB, UNIT, *PROXY_FILES)]
-    for file in files:
+def write_own(texts: dict[Path, str], mode: int = 0o600) -> list[Path]:
+    """Return the files that are the owner's, and were left alone."""
+    for file, text in texts.items():
         if not is_owners(file):
-            write_file(file, generate(file.name, home, settings))
-    return list(filter(is_owners, files))
+            write_file(file, text, mode)
+    return list(filter(is_owners, texts))
+
+
+def proxy_files(settings: Settings) -> tuple[str, ...]:
+    """With forward auth, also the files for the whole site."""
+    return (*SNIPPETS, "nginx.conf", "Caddyfile") if settings.shop_address else SNIPPETS
+
+
+def renew(home: Path, settings: Settings) -> list[Path]:
+    (home / DEPLOY).mkdir(0o700, exist_ok=True)
+    names = ("crontab", "shopdoor.service", *proxy_files(settings))
+    write_own({home / DEPLOY / name: generate(name, home, settings) for name in names})
+    return [
+        file for name in (*names[:2], "nginx.conf", "Caddyfile", *SNIPPETS) if is_owners(file := home / DEPLOY / name)
+    ]

@@ -8,11 +8,10 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 from xml.etree import ElementTree
 
 from flask import Flask
-from flask.testing import FlaskClient
 from jinja2 import Undefined
 from PIL import Image
 from werkzeug.exceptions import BadRequest, InternalServerError, ServiceUnavailable
@@ -73,18 +72,10 @@ def _is_image(file: Path) -> bool:
         return False
 
 
-EMAIL = "customer@example.com"
-
-
-class People(NamedTuple):
-    customer: str  # the tokens of their sign-ins
-    admin: str
-    links: list[str]
-
-
-def populate(home: Home) -> People:
+def _populate(home: Home) -> tuple[list[str], str]:
+    """Return the tokens of one link of each kind, and the cookies of a customer who is an admin too."""
     with home.db.write() as tx:
-        tx.run("INSERT INTO accounts (id, email, state, created_at) VALUES (1, :email, 'active', :now)", email=EMAIL)
+        tx.run("INSERT INTO accounts (id, email, state, created_at) VALUES (1, 'ann@example.com', 'active', :now)")
         tx.run("INSERT INTO admins (id, email, password_hash) VALUES (1, 'admin@example.com', '')")
 
         def link(purpose: Purpose) -> str:
@@ -94,8 +85,9 @@ def populate(home: Home) -> People:
 
         ended = link(Purpose.RESET)
         intents.revoke_links(tx, 1)
-        links = [ended, *(link(purpose) for purpose in Purpose if purpose.has_link)]
-        return People(signins.start(tx, home.keys, account_id=1), signins.start(tx, home.keys, admin_id=1), links)
+        links = ["cut", ended, *(link(purpose) for purpose in Purpose if purpose.has_link)]
+        customer, admin = signins.start(tx, home.keys, account_id=1), signins.start(tx, home.keys, admin_id=1)
+    return links, f"{context.CUSTOMER.full_name}={customer}; {context.ADMIN.full_name}={admin}"
 
 
 class _Unprintable(Undefined):
@@ -142,28 +134,21 @@ def _raise(error: Exception) -> NoReturn:
 
 def _open_every_page(app: Flask, stage: Home) -> Iterator[tuple[str, Exception]]:
     """As a guest, and signed in. An empty post shows a form's errors, and a filled one the pages that follow."""
-    people = populate(stage)
+    with app.app_context():
+        links, cookies = _populate(stage)
     rules = [rule for rule in app.url_map.iter_rules() if "GET" in (rule.methods or ())]
     paths = [rule.rule for rule in rules if not rule.arguments and not rule.endpoint.startswith("shop.")]
-    paths += [f"/link?t={token}" for token in [*people.links, "cut"]] + ["/admin/customers/1", "/nowhere"]
+    paths += [f"/link?t={token}" for token in links] + ["/admin/customers/1", "/nowhere"]
     requests: list[tuple[str, dict[str, str] | None]] = [(path, None) for path in paths]
     requests += [(path, {}) for path in paths if "logout" not in path]
-    requests += [(path, {"email": EMAIL}) for path in ("/signup", "/forgot-password", "/admin/customers")]
-    for client in (app.test_client(), _signed_in(app, people)):
+    requests += [(path, {"email": "ann@example.com"}) for path in ("/signup", "/forgot-password", "/admin/customers")]
+    for client, headers in [(app.test_client(), {}), (app.test_client(use_cookies=False), {"Cookie": cookies})]:
         for path, form in requests:
             try:
                 send = client.get if form is None else client.post
-                send(path, stage.settings.origin, data=form, follow_redirects=True).close()
+                send(path, stage.settings.origin, data=form, headers=headers, follow_redirects=True).close()
             except Exception as error:  # an owner's template can raise anything
                 yield path.partition("?")[0], error
-
-
-def _signed_in(app: Flask, people: People) -> FlaskClient:
-    client = app.test_client(use_cookies=False)
-    with app.app_context():
-        both = f"{context.CUSTOMER.full_name}={people.customer}; {context.ADMIN.full_name}={people.admin}"
-    client.environ_base["HTTP_COOKIE"] = both
-    return client
 
 
 def _fault(error: Exception, stage: Path, path: str) -> tuple[str, str]:

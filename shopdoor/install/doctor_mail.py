@@ -7,10 +7,8 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import dns.exception
-import dns.inet
 import dns.resolver
 
-from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.install.doctor import Finding, note, ok, problem
 from shopdoor.sending.compose import Composer
@@ -84,7 +82,10 @@ _DNS_TIMEOUT = 3  # seconds
 def spf_and_dmarc(home: Home, resolver_address: str | None) -> Iterator[Finding]:
     domain = home.settings.mail_from.rpartition("@")[2]
     try:
-        resolver = _resolver(resolver_address)
+        resolver = dns.resolver.Resolver(configure=not resolver_address)
+        if resolver_address:
+            host, _, port = resolver_address.rpartition(":")
+            resolver.port, resolver.nameservers = int(port), [host.strip("[]")]
         spf = _records(resolver, domain, r"v=spf1( |$)")
         yield _judge_spf(domain, spf)
         # A domain without a policy takes that of the nearest domain above it.
@@ -97,18 +98,8 @@ def spf_and_dmarc(home: Home, resolver_address: str | None) -> Iterator[Finding]
             f"{domain} has no DMARC record, which Gmail and Yahoo ask for. "
             f'Add a TXT record named _dmarc.{domain} with "v=DMARC1; p=none".'
         )
-    except (dns.exception.DNSException, OSError):
-        yield note(f"Could not check SPF and DMARC for {domain}: DNS gave no answer.")
-
-
-def _resolver(address: str | None) -> dns.resolver.Resolver:
-    resolver = dns.resolver.Resolver(configure=not address)
-    if address:
-        host, _, port = address.rpartition(":")
-        if not dns.inet.is_address(host.strip("[]")):
-            raise Problem("--resolver must be an IP address and a port, like 127.0.0.53:53.")
-        resolver.port, resolver.nameservers = int(port), [host.strip("[]")]
-    return resolver
+    except (dns.exception.DNSException, OSError, ValueError):
+        yield note(f"Could not check SPF and DMARC for {domain}: DNS gave no answer, or --resolver is no IP address.")
 
 
 def _records(resolver: dns.resolver.Resolver, name: str, start: str) -> list[str]:

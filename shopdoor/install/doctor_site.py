@@ -9,10 +9,11 @@ from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from shopdoor.clock import DAY, SECOND
-from shopdoor.home import DEPLOY, Home, last_heartbeat
+from shopdoor.home import Home, last_heartbeat
 from shopdoor.install.doctor import Finding, note, ok, problem
 from shopdoor.monitoring.alerts import has_outage
 from shopdoor.monitoring.wording import Times
+from shopdoor.settings import Settings
 
 _TIMEOUT = 10  # seconds
 _START_IT = "Run: sudo systemctl restart shopdoor. If that does not help, see journalctl -u shopdoor."
@@ -30,7 +31,7 @@ class Reply(NamedTuple):
         return (self.status, self.body) in [(200, b"ok\n"), (503, b"failing\n")]
 
 
-def get(origin: str, path: str) -> Reply:
+def _get(origin: str, path: str) -> Reply:
     """As a guest, following no redirect."""
     url = urlsplit(origin)
     connection = http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT)
@@ -55,9 +56,13 @@ def get(origin: str, path: str) -> Reply:
         return Reply(fault="nothing answers. Check that the proxy runs, and that no firewall blocks its port.")
 
 
+def health(settings: Settings, origin: str) -> Reply:
+    return _get(origin, f"{settings.prefix}/health")
+
+
 def site(home: Home) -> Iterator[Finding]:
     bind, base_url = home.settings.bind, home.settings.base_url
-    inside, outside = (get(each, f"{home.settings.prefix}/health") for each in (f"http://{bind}", home.settings.origin))
+    inside, outside = health(home.settings, f"http://{bind}"), health(home.settings, home.settings.origin)
     working = [reply for reply in (inside, outside) if reply.is_health]
     if inside.is_health:
         yield ok(f"The web service answers on {bind}")
@@ -77,7 +82,7 @@ def site(home: Home) -> Iterator[Finding]:
     elif not outside.is_health:
         yield problem(
             f"{base_url}/health gives a {outside.status} that is not from Shopdoor. Check BASE_URL, "
-            f"install the proxy file from {home.path / DEPLOY}, and reload the proxy."
+            "add the line from docs/go-live.md to your web server, and reload it."
         )
     else:
         yield ok(f"{base_url} answers" + (", with a good certificate" if outside.certificate_expires else ""))
@@ -94,7 +99,7 @@ def _has_outage(home: Home) -> bool:
 
 def _closed_page(home: Home, page: str) -> Finding:
     settings = home.settings
-    reply = get(settings.origin, page)
+    reply = _get(settings.origin, page)
     to_sign_in = urljoin(settings.origin, reply.location).partition("?")[0].lower()
     if reply.status in (401, 403) or to_sign_in == f"{settings.origin}{settings.prefix}/login".lower():
         return ok(f"{page} turns a guest away")
@@ -113,8 +118,8 @@ def bridge(home: Home) -> Iterator[Finding]:
     elif home.settings.bridge:
         since = f"has not asked since {Times(now, home.settings.zone)(asked)}" if asked else "has never asked"
         yield problem(
-            f"The shop's bridge {since}. Sign in to the shop once. If this stays, restart Shopdoor and repeat "
-            f"the steps of `shopdoor connect {home.settings.bridge}`."
+            f"The shop's bridge {since}. Sign in to the shop once. If this stays, run: "
+            f"sudo shopdoor connect {home.settings.bridge}"
         )
     elif home.settings.shop_key:
         yield note("SHOP_KEY is set, but no shop has read /changes with it in the last day.")

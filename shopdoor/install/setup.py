@@ -1,6 +1,5 @@
 """Creating a home, and bringing one up to this release."""
 
-import fcntl
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +8,7 @@ from shopdoor import migrations
 from shopdoor.data import backups
 from shopdoor.database import SCHEMA_VERSION, create_database
 from shopdoor.errors import Problem
-from shopdoor.home import DATABASE, OVERRIDES, SETTINGS, check_owner, lock_home, open_database, write_file, write_key
+from shopdoor.home import DATABASE, OVERRIDES, SETTINGS, check_owner, open_database, write_file, write_key
 from shopdoor.install import deploy
 from shopdoor.languages import Languages
 from shopdoor.settings import FIELDS, PREFIX, build_settings, quote
@@ -41,13 +40,10 @@ def create_home(home: Path, texts: Mapping[str, str]) -> None:
     deploy.renew(home, settings)
 
 
-def upgrade(home: Path, folder: Path = migrations.MIGRATIONS, target: int = SCHEMA_VERSION) -> Path | None:
-    """Return the backup taken first, or None if there was nothing to do."""
+def upgrade_home(home: Path, folder: Path = migrations.MIGRATIONS, target: int = SCHEMA_VERSION) -> Path:
+    """Return the backup taken first. The caller holds the home alone."""
+    backup = backups.new_folder_aside(home) / "before-upgrade.zip"
+    backups.back_up(home, backup)
     with closing(open_database(home)) as db:
-        if not migrations.pending(db, target):
-            return None
-        with lock_home(home, fcntl.LOCK_EX):
-            backup = backups.new_folder_aside(home) / "before-upgrade.zip"
-            backups.back_up(home, backup)
-            migrations.upgrade_home(home, db, folder, target)
-        return backup
+        migrations.migrate(home, db, folder, target)
+    return backup

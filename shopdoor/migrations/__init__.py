@@ -39,20 +39,24 @@ def wanted_objects() -> list[tuple[str, str, str]]:
         return model.execute(SCHEMA_OBJECTS).fetchall()
 
 
-def upgrade_home(home: Path, db: Database, folder: Path = MIGRATIONS, target: int = SCHEMA_VERSION) -> None:
+def migrate(home: Path, db: Database, folder: Path = MIGRATIONS, target: int = SCHEMA_VERSION) -> None:
     """The files come first: once the database has the new version, a second run does nothing."""
     versions = pending(db, target)
     for name in (name for version in versions for name in _REPLACED_TEMPLATES.get(version, [])):
         if (file := home / "templates" / name).exists():
             file.rename(f"{file}.old")
-    if 3 in versions and (unit := home / DEPLOY / "shopdoor.service").is_file():  # BIND was not a setting before
-        bind = re.search(r'^ExecStart=.*--bind[ =]"?([\w.:\[\]-]+:\d+)', unit.read_text(errors="replace"), re.M)
-        save_settings(home / SETTINGS, bind=bind[1] if bind else None)
+    if 3 in versions:  # until then, only the deploy files said these
+        unit = b"".join(file.read_bytes() for file in home.glob(f"{DEPLOY}/shopdoor.service")).decode(errors="replace")
+        bind = re.search(r'^ExecStart=.*--bind[ =]"?([\w.:\[\]-]+:\d+)', unit, re.M)
+        bridges = [
+            kind for kind, name in [("wordpress", "*.php"), ("django", "*.py")] if any(home.glob(f"{DEPLOY}/{name}"))
+        ]
+        save_settings(home / SETTINGS, bind=bind[1] if bind else None, bridge=bridges[0] if bridges else None)
     if versions:
-        _migrate(db, [folder / f"{version}.sql" for version in versions], target)
+        _run_steps(db, [folder / f"{version}.sql" for version in versions], target)
 
 
-def _migrate(db: Database, steps: list[Path], target: int) -> None:
+def _run_steps(db: Database, steps: list[Path], target: int) -> None:
     """SQLite's documented procedure for changing a table, in one transaction, so an interrupted one leaves no trace."""
     with db.exclusive() as sqlite:
         # With foreign keys on, dropping a table deletes every row that refers to it. The switch is ignored after BEGIN.
