@@ -29,7 +29,7 @@ def compare(system, path, numbers, extra=None):
 
 def race(system, path, these, those, extra=None):
     """Interleaved at random."""
-    client, times = Client(system, path), ([], [])
+    client, times = Client(system, system.forgot if path == "/check-mail" else path), ([], [])
     turns = [(side, address) for side, group in enumerate((these, those)) for address in group]
     random.Random(path).shuffle(turns)
     for side, address in turns:
@@ -63,6 +63,12 @@ def _repeats(system, forgot, signup):
     found["Known addresses only: first request against repeat"] = race(system, system.forgot, fresh, addresses(signup))
     system.start_sender().wait()
     found["Forgot-password, repeated after the sender ran"] = compare(system, system.forgot, forgot)
+    code = {"page": "forgot-password", "code": "12345678"}
+    found["Wrong code, after a request"] = compare(system, "/check-mail", forgot, code)
+    found["Wrong code, with no request"] = compare(system, "/check-mail", range(200, 1000), code)
+    found["Wrong code, known addresses only: with a request against without"] = race(
+        system, "/check-mail", fresh[:800], addresses(range(200, 1000)), code
+    )
     found["Failed sign-in"] = compare(system, "/login", range(SAMPLES), wrong)
     imported = bcrypt.hashpw(b"old", bcrypt.gensalt(8)).decode()
     system.shop.sql(

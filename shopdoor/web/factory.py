@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterable
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from flask import Blueprint, Flask, Response, g, render_template, request, send_from_directory
@@ -196,4 +197,9 @@ class Middleware:
             body = environ["wsgi.input"].read(LARGEST_BODY + 1)
             del environ["HTTP_TRANSFER_ENCODING"]
             environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
-        return self._app(environ, lambda status, headers, *rest: start_response(status, headers + self._headers, *rest))
+
+        def start(status: str, headers: list[tuple[str, str]], exc_info: Any = None, /) -> Any:
+            # No shared cache keeps a page, and "Vary: Cookie" would stop Back from showing one after a sign-in.
+            return start_response(status, [each for each in headers if each[0] != "Vary"] + self._headers, exc_info)
+
+        return self._app(environ, start)
