@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import BinaryIO, Literal
 
 from shopdoor import ASSETS
@@ -100,15 +101,19 @@ def lock_home(path: Path, kind: int) -> BinaryIO:
     return file
 
 
-def write_private(path: Path, text: str) -> None:
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+def write_file(path: Path, text: str, mode: int = 0o600, group: int = -1) -> None:
+    """Whole or not at all, and never through a link."""
+    with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
         file.write(text.encode(errors="surrogateescape"))
         file.flush()
+        os.fchown(file.fileno(), -1, group)
+        os.fchmod(file.fileno(), mode)
         os.fsync(file.fileno())
+    os.replace(file.name, path)
 
 
 def write_key(path: Path) -> None:
-    write_private(path / KEY, secrets.token_hex(32) + "\n")
+    write_file(path / KEY, secrets.token_hex(32) + "\n")
 
 
 HEARTBEATS = "heartbeats"

@@ -3,6 +3,7 @@
 import difflib
 import io
 import ipaddress
+import os
 import re
 from collections.abc import Mapping
 from datetime import tzinfo
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import msgspec
+from dotenv import set_key
 from dotenv.parser import parse_stream
 from msgspec import Meta
 
@@ -20,8 +22,6 @@ from shopdoor.addresses import clean_address
 from shopdoor.errors import Problem
 
 PREFIX = "SHOPDOOR_"
-BIND, SHOP = "127.0.0.1:8000", "127.0.0.1:3000"  # where Shopdoor and the shop listen, unless told otherwise
-TRANSPORTS = ["smtp", "resend", "postmark"]
 _HOST = r"([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?"
 
 Seconds = Annotated[int, Meta(ge=1, le=2_592_000, description="a whole number of seconds, from 1 to 2592000")]
@@ -41,6 +41,9 @@ Page = Annotated[
 Hook = Annotated[
     str, Meta(pattern=rf"^https?://{_HOST}([/?][!-~]*)?\Z", description="the whole address that your monitor gave you")
 ]
+Email = Annotated[str, Meta(description="an address alone, like shop@example.com")]
+Address = Annotated[str, Meta(pattern=rf"^(?=.*:\d+\Z){_HOST}\Z", description="HOST:PORT, like 127.0.0.1:8000")]
+Paths = Annotated[str, Meta(pattern=r"^(/[A-Za-z0-9_][A-Za-z0-9_.~-]*/?[ ,]*)+\Z", description="like /members, /vip")]
 
 
 def bad_setting(name: str, should: str) -> Problem:
@@ -57,11 +60,9 @@ def is_loopback(host: str | None) -> bool:
 class Settings(msgspec.Struct, kw_only=True, dict=True):
     base_url: Base
     shop_name: Line
-    mail_from: Line
+    mail_from: Email
 
-    transport: Annotated[str, Meta(pattern=rf"^({'|'.join(TRANSPORTS)})\Z", description=" or ".join(TRANSPORTS))] = (
-        "smtp"
-    )
+    transport: Annotated[Literal["smtp", "resend", "postmark"], Meta(description="smtp, resend or postmark")] = "smtp"
     smtp_host: Annotated[
         str,
         Meta(pattern=r"^([A-Za-z0-9._-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*)\Z", description="a host name alone"),
@@ -74,6 +75,9 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
     api_url: Base = ""
     postfix_log: Annotated[str, Meta(pattern=r"^/[^\x00]+\Z", description="a full path, like /var/log/mail.log")] = ""
 
+    bind: Address = "127.0.0.1:8000"
+    shop_address: Address = "127.0.0.1:3000"
+    closed_paths: Paths = ""
     shop_url: Page = ""
     shop_key: Annotated[str, Meta(pattern=r"^[!-~]{16,}\Z", description="at least 16 characters, with no spaces")] = ""
     bridge: Annotated[Literal["", "wordpress", "django"], Meta(description="wordpress or django")] = ""
@@ -82,7 +86,7 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
     terms_url: Page = ""
     privacy_url: Page = ""
     languages: Line = "en"
-    support_email: Line = ""
+    support_email: Email = ""
     logo: Annotated[str, Meta(pattern=r"^\w[\w. -]*\Z", description="a file name in the home's static folder")] = ""
     accent_color: Annotated[
         str, Meta(pattern=r"^#([0-9A-Fa-f]{3}){1,2}\Z", description='a colour in quotes, like "#1f6f5c"')
@@ -107,25 +111,7 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
 
     def __post_init__(self) -> None:
         self.base_url = self.base_url.rstrip("/")
-        for name in ("base_url", "api_url", "shop_url", "heartbeat_url", "notify_url"):
-            try:
-                _ = urlsplit(getattr(self, name)).port
-            except ValueError:
-                raise bad_setting(name, "has a host or port that cannot be") from None
-        for name in ("base_url", "api_url"):
-            url = urlsplit(getattr(self, name))
-            if url.scheme == "http" and not is_loopback(url.hostname):
-                raise bad_setting(name, "must start with https://, unless it is on this machine")
-        for name in ("mail_from", "support_email"):
-            if getattr(self, name):
-                try:
-                    setattr(self, name, clean_address(getattr(self, name)))
-                except Problem:
-                    raise bad_setting(name, "must be an address alone, like shop@example.com") from None
-        self._check_transport()
         _ = self.zone, self.proxies  # a bad value must stop start-up, not a request
-
-    def _check_transport(self) -> None:
         if self.transport != "smtp":
             if not self.api_key:
                 raise bad_setting("api_key", f"is required for {self.transport}")
@@ -154,6 +140,10 @@ class Settings(msgspec.Struct, kw_only=True, dict=True):
     @cached_property
     def https(self) -> bool:
         return self.base_url.startswith("https:")
+
+    @cached_property
+    def closed(self) -> list[str]:
+        return [path.rstrip("/") for path in re.findall(r"[^ ,]+", self.closed_paths)]
 
     @cached_property
     def zone(self) -> tzinfo | None:
@@ -206,7 +196,7 @@ FREE_TEXT = {"shop_name", "smtp_user", "smtp_password", "accent_color"}
 KEYWORDS = {"transport", "smtp_security", "unknown_policy", "bridge"}
 
 
-def load_settings(path: Path, environ: Mapping[str, str]) -> Settings:
+def load_settings(path: Path, environ: Mapping[str, str] = os.environ) -> Settings:
     return build_settings(read_file(path) | from_environment(environ))
 
 
@@ -224,11 +214,18 @@ def build_settings(texts: Mapping[str, str]) -> Settings:
 
 
 def convert(name: str, text: str) -> object:
+    """All the checks that need no other setting."""
     kind = FIELDS[name].type
     try:
-        return msgspec.convert(text.lower() if name in KEYWORDS else text, kind, strict=False)
-    except ValueError:
+        value = msgspec.convert(text.lower() if name in KEYWORDS else text, kind, strict=False)
+        if kind in (Base, Page, Hook, Address) and urlsplit("//" + text.split("://", 1)[-1]).port == 0:
+            raise ValueError
+        value = clean_address(text) if kind is Email else value
+    except (ValueError, Problem):
         raise bad_setting(name, f"must be {kind.__metadata__[0].description}") from None
+    if kind is Base and text.startswith("http:") and not is_loopback(urlsplit(text).hostname):
+        raise bad_setting(name, "must start with https://, unless it is on this machine")
+    return value
 
 
 def quote(text: str) -> str:
@@ -236,6 +233,13 @@ def quote(text: str) -> str:
     if re.fullmatch(r"[\w@:/.,+-]*", text):
         return text
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def save_settings(path: Path, **texts: str | None) -> None:
+    """Change the lines of those that are given. The rest of the file stays as the owner has it."""
+    for name, text in texts.items():
+        if text is not None:
+            set_key(path, PREFIX + name.upper(), quote(text), quote_mode="never")
 
 
 def read_file(path: Path) -> dict[str, str]:

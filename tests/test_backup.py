@@ -118,7 +118,9 @@ def test_the_crontab_keeps_dated_backups_and_logs_to_the_journal(shop, tmp_path)
     folder, logger = tmp_path / "home-backups", tmp_path / "logger"
     logger.write_text(f'#!/bin/sh\n{{ echo "$@"; /bin/cat; }} > {tmp_path}/journal')
     logger.chmod(0o700)
-    sender, nightly = (line.split(maxsplit=5)[5] for line in (shop.path / "deploy/crontab").read_text().splitlines())
+    sender, nightly = (
+        line.split(maxsplit=5)[5] for line in (shop.path / "deploy/crontab").read_text().splitlines()[1:]
+    )
 
     def cron(command):
         done = subprocess.run(command, shell=True, env=environment() | {"PATH": str(tmp_path)}, capture_output=True)
@@ -156,12 +158,13 @@ def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path, cleanup):
     shop.customer(ANN)
     (shop.path / "templates/signup.html").write_text("<body>Ours")
     (shop.path / "translations/de.po").write_text("# Ours")
-    proxy = (shop.path / "deploy/Caddyfile").read_text().replace("/members/*", "/vip/*") + "# Ours"
+    proxy = (shop.path / "deploy/Caddyfile").read_text() + "# Ours"
     (shop.path / "deploy/Caddyfile").write_text(proxy)
     shop.cli("backup", backup)
     old_key, shop.path = (shop.path / "secret.key").read_bytes(), tmp_path / "new" / "home"
     assert while_stopped(shop, "restore", backup, "--shop", "127.0.0.1:8080").returncode == 0
-    assert (shop.path / "deploy/Caddyfile").read_text() == proxy.replace("127.0.0.1:3000", "127.0.0.1:8080")
+    assert (shop.path / "deploy/Caddyfile").read_text() == proxy
+    assert shop.home.settings.shop_address == "127.0.0.1:8080"
     assert (shop.path / "translations/de.po").read_text() == "# Ours"
     assert (shop.path / "secret.key").read_bytes() != old_key
     assert str(shop.path) in (shop.path / "deploy/crontab").read_text() and (shop.path / "static").is_dir()
@@ -171,7 +174,6 @@ def test_a_restore_on_a_new_machine(shop, server, backup, tmp_path, cleanup):
     assert shop.visitor().sign_in(ANN).status_code == 302
     shop.send()
     doctor = cleanup(Doctor(shop))
-    doctor.site.pages |= dict.fromkeys(["/members", "/vip/"], (302, ""))
     assert doctor.problems() == ""
 
 

@@ -158,8 +158,7 @@ def test_a_cursor_from_before_a_restore_is_told_so(shop, tmp_path):
 
 
 def test_connect_makes_one_key_and_finds_shopdoors_address(shop):
-    unit = shop.path / "deploy/shopdoor.service"
-    unit.write_text(unit.read_text().replace(":8000", ":8123"))
+    shop.configure(bind="127.0.0.1:8123")
     assert "systemctl restart" in shop.cli("connect", "django").stdout
     assert "systemctl restart" not in shop.cli("connect", "wordpress").stdout
     shop.configure()

@@ -14,8 +14,7 @@ from PIL import Image
 from shopdoor.home import note_heartbeat
 from tests.support.doctor import Doctor, Site
 from tests.support.mail_server import MailServer
-from tests.support.shop import ADMIN, ROOT, free_port, is_listening, running, wait_for
-from tests.test_proxies import caddy, nginx
+from tests.support.shop import ADMIN, ROOT, free_port, wait_for
 
 
 @pytest.fixture
@@ -68,7 +67,7 @@ def test_the_web_service_running_stopped_and_on_deleted_files(shop, doctor, tmp_
     shop.send()
     port = free_port()
     own = {"base_url": f"http://127.0.0.1:{port}/account"}
-    doctor.expect_service_at(f"127.0.0.1:{port}")
+    doctor.bind = f"127.0.0.1:{port}"
     down = doctor.problems(**own)
     assert "web service does not answer" in down and "cannot be opened: nothing answers" in down
     shop.serve(port, **own)
@@ -96,33 +95,11 @@ def test_the_proxy_and_its_certificate(shop, doctor, cleanup, certified):
     assert "is not from Shopdoor" in through(proxy)
 
 
-@pytest.mark.parametrize("name", ["nginx.conf", "Caddyfile"])
-def test_closed_paths_must_turn_a_guest_away(shop, doctor, name):
+def test_closed_paths_must_turn_a_guest_away(shop, doctor):
     shop.send()
-    doctor.site.pages |= {"/members/": (200, "For members"), "/vip/": (302, ""), "/club/": (200, "For members")}
-    assert "/members/ is open to guests" in doctor.problems()
-    file = shop.path / "deploy" / name
-    listed = file.read_text().replace("^/members(", "^/(vip|club)(").replace("/members /members/*", "/vip/* /club/*")
-    file.write_text(listed)
-    said = doctor.run()
-    assert "/vip/ turns a guest away" in said and "/club/ is open" in said and "/members" not in said
-
-
-@pytest.mark.parametrize(("name", "command"), [("nginx.conf", nginx), ("Caddyfile", caddy)])
-def test_a_real_proxy_on_upgraded_files_keeps_the_owners_paths_closed(shop, doctor, tmp_path, name, command):
-    port, bind, folder = free_port(), free_port(), shop.path / "deploy"
-    own = {"base_url": f"http://127.0.0.1:{port}/account"}
-    doctor.expect_service_at(f"127.0.0.1:{bind}")
-    old = (ROOT / "tests/released/1/deploy" / name).read_text().replace("/members", "/vip")
-    (folder / name).write_text(old.replace(":8100", f":{bind}").replace("127.0.0.1:3100", doctor.site.address))
-    shop.cli("upgrade", **own)
-    site = (folder / f"{name}.new").replace(folder / name).read_text()
-    doctor.site.pages["/vip/"] = (200, "For members")
-    shop.send()
-    shop.serve(bind, **own)
-    with running(command(tmp_path, site), env={"HOME": str(tmp_path)}):
-        wait_for(lambda: is_listening(port))
-        assert "/vip/ turns a guest away" in (said := doctor.run(**own)) and "PROBLEM" not in said
+    doctor.site.pages |= {"/vip": (302, ""), "/club": (200, "For members")}
+    said = doctor.run(closed_paths="/vip/, /club")
+    assert "/vip turns a guest away" in said and "/club is open" in said
 
 
 def test_a_connected_shop_must_be_asking(shop, doctor):
@@ -236,12 +213,10 @@ def test_the_test_mail_is_followed_through_the_postfix_log(shop, doctor, server,
     assert words in sending.communicate()[0]
 
 
-@pytest.mark.parametrize("name", ["settings.env", "secret.key", "shopdoor.sqlite3", "in-use", "templates", "deploy"])
+@pytest.mark.parametrize("name", ["settings.env", "secret.key", "shopdoor.sqlite3", "in-use", "templates"])
 def test_no_state_of_the_home_gives_a_traceback(shop, doctor, name):
     shop.home.close()
     file = shop.path / name
-    if name == "deploy":
-        file /= "nginx.conf"  # the unit stays, since it names the stand-in
     damages = [file.mkdir, lambda: file.write_bytes(b"\xff\0" * 999), lambda: file.symlink_to(file)]
     for damage in damages:
         shutil.rmtree(file) if os.path.isdir(file) else file.unlink()

@@ -108,6 +108,7 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
         *(machine.shopdoor, "init", "--bind", f"127.0.0.1:{bind_port}", "--shop", f"127.0.0.1:{shop_port}"),
         SHOPDOOR_BASE_URL=f"https://localhost:{port}/account",
         SHOPDOOR_SHOP_NAME="Café Ümlaut",
+        SHOPDOOR_CLOSED_PATHS="/members",
         SHOPDOOR_MAIL_FROM="shop@example.com",
         SHOPDOOR_SMTP_HOST="127.0.0.1",
         SHOPDOOR_SMTP_PORT=str(server.port),
@@ -119,7 +120,7 @@ def test_from_init_to_a_protected_page(machine, server, authority, start_proxy):
     unit = dict(line.split("=", 1) for line in machine.deploy_file("shopdoor.service").splitlines() if "=" in line)
     assert pwd.getpwnam(unit["User"]).pw_uid == machine.home.stat().st_uid != 0
     web = machine.start("web", *shlex.split(unit["ExecStart"].replace("%%", "%")))
-    sender_line = machine.deploy_file("crontab").splitlines()[0].partition(" 2>&1 |")[0]  # not into the system's log
+    sender_line = machine.deploy_file("crontab").splitlines()[1].partition(" 2>&1 |")[0]  # not into the system's log
     *schedule, cron_command = sender_line.split(maxsplit=5)
     assert schedule == ["*"] * 5
     machine.start("cron", "/bin/sh", "-c", "exec " + cron_command.replace(r"\%", "%"))

@@ -211,13 +211,14 @@ def test_who_may_sign_in(shop, column, allowed, barred, options):
     assert accounts(shop) == [("a@b.org", "active", None), ("c@b.org", "disabled", None)]
 
 
-def test_a_column_that_may_be_a_state_stops_the_import(shop):
-    for column, value in [("accountLocked", "1"), ("user_status", "0"), ("Estado", "0"), ("group", "Banned")]:
+def test_only_a_column_whose_name_bars_people_stops_the_import(shop):
+    for column, value in [("accountLocked", "1"), ("user_status", "0"), ("Konto gesperrt", "ja")]:
         refused = take_in(shop, f"email,{column}\na@b.org,\nc@b.org,{value}")
         assert f"The column '{column}'" in refused.stderr and "--ignore-column" in refused.stderr
     assert "line 2: the column 'active' does not say" in take_in(shop, "email,active\na@b.org,").stderr
     assert accounts(shop) == []
-    assert take_in(shop, "email,State,Bank,Newsletter status\na@b.org,Texas,1,disabled").returncode == 0
+    harmless = "email,State,Estado,Bank,Locker,Payment status,Newsletter disabled\na@b.org,ON,NO,1,,paid,1"
+    assert take_in(shop, harmless).returncode == 0
 
 
 def test_rows_that_share_an_address_or_an_id(shop):

@@ -70,7 +70,7 @@ def caddy(folder, site):
 @pytest.fixture(params=[("nginx.conf", nginx), ("Caddyfile", caddy)], ids=["nginx", "caddy"])
 def proxy(request, make_shop, tmp_path):
     (name, command), port, bind, shop_port = request.param, free_port(), free_port(), free_port()
-    shop = make_shop(base_url=f"http://localhost:{port}/account")
+    shop = make_shop(base_url=f"http://localhost:{port}/account", closed_paths="/members")
     cookie = "shopdoor=" + shop.customer(ANN).client.get_cookie("shopdoor", "localhost").value
     shop.sql("UPDATE accounts SET external_id = '5@2021'")
     site = (shop.path / "deploy" / name).read_text()

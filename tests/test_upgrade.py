@@ -1,8 +1,8 @@
 """What a released version stored opens whole.
 
 Each folder of tests/released has a backup that its release wrote, under a key of 64 zeros, with that release's
-templates as overrides; facts.json, which has the cookies, links and counts of that moment; and the deploy files that
-it generated. They never change.
+templates as overrides, and facts.json, which has the cookies, links and counts of that moment. Beside them is the
+whole home of that moment, or else the deploy files that the release generated. They never change.
 """
 
 import json
@@ -10,12 +10,12 @@ import re
 import shutil
 import zipfile
 
+import pyotp
 import pytest
 
 from shopdoor import migrations
 from shopdoor.database import SCHEMA_VERSION
 from shopdoor.errors import Problem
-from shopdoor.install.deploy import closed_paths
 from shopdoor.install.setup import upgrade
 from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, ROOT, text_of, wait_for
 
@@ -39,7 +39,11 @@ def old_home(shop, server, release, facts):
     shop.configure(smtp_port=server.port)
     shop.home.close()
     shop.home.db.path.unlink()
-    zipfile.ZipFile(release / "backup.zip").extractall(shop.path)
+    if (release / "home.zip").exists():
+        zipfile.ZipFile(release / "home.zip").extractall(shop.path)
+    else:
+        zipfile.ZipFile(release / "backup.zip").extractall(shop.path)
+        shutil.copytree(release / "deploy", shop.path / "deploy", dirs_exist_ok=True)
     shop.home.db.path.chmod(0o600)
     shop.sql("PRAGMA journal_mode = WAL")
     (shop.path / "secret.key").write_text("0" * 64)
@@ -126,27 +130,29 @@ def test_the_owners_templates_still_work(upgraded, facts):
         assert all(re.match("/account/(?!account)", action) for action in re.findall('action="(.*?)"', page.text))
 
 
-def test_the_new_deploy_files_have_the_owners_addresses_and_closed_paths(old_home, release):
-    folder = old_home.path / "deploy"
-    shutil.copytree(release / "deploy", folder, dirs_exist_ok=True)
-    nginx, caddy = (folder / "nginx.conf").read_text(), (folder / "Caddyfile").read_text()
-    block = re.search(r"    location /members/ .*?}\n", nginx, re.S)[0]
-    others = "".join(block.replace("/members/", each) for each in ("/vip/", "= /price.pdf", "~ ^/(a|b)/"))
-    unused = re.sub("(?m)^", "#", block.replace("members", "unused"))
-    edited = {"nginx.conf": nginx.replace(block, others + unused), "Caddyfile": caddy.replace("/members/*", "/vip/*")}
-    for name, text in edited.items():
-        (folder / name).write_text(text)
+def test_a_second_factor_is_still_asked_for(upgraded, facts):
+    upgraded.skip(120)
+    for email, secret in facts.get("second_factor", {}).items():
+        codes = ["", pyotp.TOTP(secret).at(upgraded.now() // 1000)]
+        tries = [upgraded.visitor().post("/admin/login", email=email, password=PASSWORD, code=code) for code in codes]
+        assert [each.status_code for each in tries] == [200, 302]
 
-    assert "Caddyfile.new, which closes: /members  /vip/*\n" in old_home.cli("upgrade").stdout
-    assert {name: (folder / name).read_text() for name in edited} == edited
-    new = {name: (folder / f"{name}.new").read_text() for name in edited}
-    assert closed_paths("nginx.conf", new["nginx.conf"]) == ["~* ^/vip(/|$)", "= /price.pdf", "~ ^/(a|b)/"]
-    assert "@members path /members /vip/*\n" in new["Caddyfile"]
-    assert all(set(re.findall(r"127.0.0.1:(\d+)", text)) == {"8100", "3100"} for text in new.values())
-    assert " backup " in (folder / "crontab").read_text()
 
-    (folder / "crontab").write_text("# Ours")
-    assert "crontab.new" in old_home.cli("upgrade").stdout and (folder / "crontab").read_text() == "# Ours"
+def test_the_owners_deploy_files_stay_as_they_are_and_are_named(old_home):
+    before = {file: file.read_text() for file in old_home.path.glob("deploy/*") if file.suffix != ".php"}
+    said = old_home.cli("upgrade").stdout
+    assert len(before) == 4 and all(file.read_text() == text and str(file) in said for file, text in before.items())
+    old_home.configure()
+    assert old_home.home.settings.bind == "127.0.0.1:8100"
+
+
+def test_a_deploy_file_follows_the_settings_until_it_is_edited(shop):
+    nginx, caddy = (shop.path / "deploy" / name for name in ("nginx.conf", "Caddyfile"))
+    shop.cli("upgrade", closed_paths="/vip", shop_address="127.0.0.1:3100")
+    caddy.write_text(edited := caddy.read_text().replace("/vip/*", "/vip/* /club/*"))
+    said = shop.cli("upgrade", closed_paths="/vip, /price.pdf", shop_address="127.0.0.1:3100").stdout
+    assert "/club/*" in edited == caddy.read_text() and str(caddy) in said
+    assert r"^/price\.pdf(/|$)" in nginx.read_text() and str(nginx) not in said
 
 
 def test_its_backup_restores(shop, release):
@@ -179,7 +185,7 @@ def test_a_migration_killed_midway_leaves_no_trace_and_runs_again(shop, tmp_path
     change = "ALTER TABLE accounts ADD nickname TEXT; UPDATE accounts SET nickname = 'Ann'; CREATE TABLE filler (n)"
     endless = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up) SELECT n FROM up LIMIT 50000000"
     (tmp_path / f"{NEXT}.sql").write_text(f"{change}; INSERT INTO filler {endless}")
-    script = f"import sys, shopdoor.install.upgrade as u; u.upgrade(*map(u.Path, sys.argv[1:]), {NEXT})"
+    script = f"import sys, shopdoor.install.setup as u; u.upgrade(*map(u.Path, sys.argv[1:]), {NEXT})"
     upgrading = shop.start("-c", script, shop.path, tmp_path)
     wal = shop.path / "shopdoor.sqlite3-wal"
     wait_for(lambda: wal.exists() and wal.stat().st_size > 1 << 20)

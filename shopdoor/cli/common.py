@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,8 @@ import click
 
 from shopdoor.errors import Problem
 from shopdoor.home import find_home
-from shopdoor.settings import BIND, SHOP
+from shopdoor.install.deploy import render
+from shopdoor.settings import convert
 
 
 def _keep_home(context: click.Context, _: click.Parameter, value: str | None) -> None:
@@ -31,15 +31,15 @@ yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
 def _host_and_port(_: click.Context, option: click.Parameter, address: str | None) -> str | None:
-    found = re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:]+\]):(\d{1,5})", address or "", re.A)
-    if address is not None and not (found and 0 < int(found[2]) < 65536):
-        raise click.ClickException(f"{option.opts[0]} must be HOST:PORT, like {BIND}.")
-    return address
+    try:
+        return address if address is None else str(convert("bind", address))
+    except Problem:
+        raise click.ClickException(f"{option.opts[0]} must be HOST:PORT, like 127.0.0.1:8000.") from None
 
 
-address_option = partial(click.option, show_default=True, metavar="ADDR", callback=_host_and_port)
-bind_option = address_option("--bind", default=BIND, help="Where Shopdoor will listen, for the deploy files.")
-shop_option = address_option("--shop", default=SHOP, help="Where the shop listens, for the deploy files.")
+address_option = partial(click.option, metavar="ADDR", callback=_host_and_port)
+bind_option = address_option("--bind", help="Sets BIND: where Shopdoor listens.")
+shop_option = address_option("--shop", "shop_address", help="Sets SHOP_ADDRESS: where the shop listens.")
 
 
 class Command(click.Command):
@@ -57,17 +57,20 @@ class Command(click.Command):
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly, as `| head` expects
             raise click.ClickException(
-                ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
+                f"{error.filename}: {error.strerror}" if error.filename else str(error)
             ) from None
 
 
 def given_home() -> str | None:
-    given: str | None = click.get_current_context().meta.get("home")
-    return given
+    return click.get_current_context().meta.get("home")
 
 
 def home_path() -> Path:
     return find_home(given_home())
+
+
+def say(template: str, /, **values: object) -> None:
+    click.echo(render(f"{template}.txt", **values), nl=False)
 
 
 def at_terminal() -> bool:

@@ -1,7 +1,6 @@
 """Commands that move the owner's data in, out and away."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,19 +12,18 @@ import click
 
 from shopdoor.accounts import customers
 from shopdoor.addresses import clean_address
-from shopdoor.cli.common import Command, address_option, confirm, home_path, yes_option
+from shopdoor.cli.common import Command, bind_option, confirm, home_path, say, shop_option, yes_option
 from shopdoor.data import backups, exporting
-from shopdoor.data.columns import Columns, choose_columns, is_header
+from shopdoor.data.columns import choose_columns, is_header
 from shopdoor.data.customer_file import read_customers
-from shopdoor.data.importing import Import, Totals
+from shopdoor.data.importing import Import
 from shopdoor.data.tables import open_table
 from shopdoor.errors import Problem
 from shopdoor.home import DATABASE, DEPLOY, KEY, SETTINGS, open_home
 from shopdoor.install import deploy
-from shopdoor.install.deploy import closed_paths
 from shopdoor.install.setup import check_empty
 from shopdoor.install.setup import upgrade as upgrade_home
-from shopdoor.settings import load_settings
+from shopdoor.settings import load_settings, save_settings
 
 _FILE = click.Path(path_type=Path)
 
@@ -81,10 +79,10 @@ def backup(file: Path, keep: int | None, yes: bool) -> None:
 
 @click.command(cls=Command)
 @click.argument("file", type=_FILE)
-@address_option("--bind", help="Where Shopdoor listens on this machine, if not where it did.")
-@address_option("--shop", help="Where the shop listens on this machine, if not where it did.")
+@bind_option
+@shop_option
 @yes_option
-def restore(file: Path, bind: str | None, shop: str | None, yes: bool) -> None:
+def restore(file: Path, yes: bool, **addresses: str | None) -> None:
     """Bring a backup into this home, or into an empty one. Ends every link, sign-in and queued mail."""
     path = home_path()
     if (path / DATABASE).exists() or (path / SETTINGS).exists():
@@ -99,10 +97,8 @@ def restore(file: Path, bind: str | None, shop: str | None, yes: bool) -> None:
         click.echo("There is no admin now. Add one: shopdoor admin add EMAIL")
     elif restored.key_is_new:
         click.echo("The home has a new key. Admins who used a second factor must turn it on again.")
-    if not restored.had_deploy_files:
-        click.echo(f"This backup has no proxy files. Check that those in {path / DEPLOY} list your closed paths.")
-    for old in deploy.adopt(path, load_settings(path / SETTINGS, os.environ), bind, shop):
-        click.echo(f"{old.with_suffix('')} was written afresh for this machine. Any edits of yours are in {old.name}.")
+    save_settings(path / SETTINGS, **addresses)
+    say("left-alone", files=deploy.renew(path, load_settings(path / SETTINGS)))
 
 
 @click.command(cls=Command)
@@ -112,17 +108,7 @@ def upgrade() -> None:
     path = home_path()
     taken = upgrade_home(path)
     click.echo(f"Upgraded. The backup from before is {taken}." if taken else "The database is up to date.")
-    written = deploy.renew(path, load_settings(path / SETTINGS, os.environ))
-    if written:
-        click.echo("Install these, as docs/data.md says under Upgrade:")
-    for file in written:
-        closed = closed_paths(file.name.removesuffix(".new"), deploy.read(path, file.name))
-        click.echo(f"  {file}" + (f", which closes: {'  '.join(closed)}" if closed else ""))
-    if any(file.suffix == ".new" for file in written):
-        click.echo(
-            "Your file beside each .new one is unchanged. Check that every closed path of yours is listed above,\n"
-            "also those that you added under /etc. Copy over any other edit, and then let the new file replace yours."
-        )
+    say("left-alone", files=deploy.renew(path, load_settings(path / SETTINGS)))
 
 
 Item = TypeVar("Item")
@@ -158,7 +144,7 @@ def import_(file: Path, dry_run: bool, update: bool, encoding: str | None, **nam
             totals = Import(home, _list_row, update=update, dry_run=dry_run).run(_counted(customers, "Importing"))
     except KeyboardInterrupt:
         raise Problem("Stopped. What has come in stays; run it again to finish.") from None
-    click.echo("\n".join(_summary(columns, totals, update, dry_run)))
+    say("imported", columns=columns, totals=totals, update=update, dry_run=dry_run)
     sys.exit(bool(totals.bad))
 
 
@@ -172,27 +158,6 @@ def _counted(items: Iterator[Item], label: str) -> Iterator[Item]:
 
 def _list_row(line: int, why: str) -> None:
     click.echo(("\r\033[K" if sys.stderr.isatty() else "") + f"line {line}: {why}", err=True)
-
-
-def _summary(columns: Columns, totals: Totals, update: bool, dry_run: bool) -> Iterator[str]:
-    fields = ["active", "email", "id", "password", *filter(columns.names, ["blocked", "guest"])]
-    used = (f"{field}: {' and '.join(map(repr, columns.names(field))) or 'none'}" for field in fields)
-    yield f"Columns used. {', '.join(used)}"
-    if unused := [repr(columns.header[at][:40]) for at in columns.unused if columns.header[at]]:
-        yield f"Columns not used: {', '.join(unused[:100])}"
-        if "id" not in columns.single:
-            yield "  If one of them is your shop's id for the customer, pass --id-column."
-    yield f"{'Would import' if dry_run else 'Imported'}: {totals.imported}"
-    yield f"  of them disabled: {totals.disabled}"
-    yield f"  of them with no usable password (they get in through forgot-password): {totals.without_password}"
-    if update:
-        yield f"{'Would update' if dry_run else 'Updated'}: {totals.updated}"
-    yield f"Already customers, left alone: {totals.already_here}"
-    if totals.could_update:
-        yield f"  of them with a ban, id or password that --update would apply: {totals.could_update}"
-    if totals.gone:
-        yield f"Erased or moved earlier, left out: {totals.gone}"
-    yield f"Bad rows, left out: {totals.bad}"
 
 
 COMMANDS = [import_, export, erase, backup, restore, upgrade]

@@ -17,20 +17,20 @@ from shopdoor.monitoring import alerts
 from shopdoor.monitoring.status import current_status
 from shopdoor.outbox.counts import totals
 from shopdoor.sending.run import Run
-from shopdoor.settings import BIND
 
 
 @click.command(cls=Command)
-@click.option("--bind", default=BIND, show_default=True, metavar="ADDR", help="HOST:PORT or unix:PATH.")
+@click.option("--bind", metavar="ADDR", help="HOST:PORT or unix:PATH. Default: the setting BIND.")
 @click.option("--workers", default=2, show_default=True, type=click.IntRange(1, 64), metavar="N")
-def serve(bind: str, workers: int) -> None:
+def serve(bind: str | None, workers: int) -> None:
     """Serve the pages with gunicorn, for a proxy to sit in front of."""
     from shopdoor.cli.worker import Server
     from shopdoor.web import create_app
 
-    if not re.fullmatch(r"unix:.+|.*:\d+", bind):
-        raise Problem(f"--bind must be HOST:PORT, like {BIND}, or unix:PATH.")
-    Server(create_app(open_home(home_path())), bind, workers).run()
+    if bind and not re.fullmatch(r"unix:.+|.*:\d+", bind):
+        raise Problem("--bind must be HOST:PORT, like 127.0.0.1:8000, or unix:PATH.")
+    home = open_home(home_path())
+    Server(create_app(home), bind or home.settings.bind, workers).run()
 
 
 @click.command(cls=Command)

@@ -1,33 +1,23 @@
 """Commands that set a shop up, connect it, check it and name its admins."""
 
 import os
-import shlex
 import sys
 from contextlib import closing
 from functools import partial
 
 import click
-from click.core import ParameterSource
 
 from shopdoor.accounts import admins
 from shopdoor.addresses import clean_address
-from shopdoor.cli.common import (
-    Command,
-    address_option,
-    at_terminal,
-    bind_option,
-    confirm,
-    home_option,
-    home_path,
-    shop_option,
-    yes_option,
-)
+from shopdoor.cli import common
+from shopdoor.cli.common import Command, at_terminal, confirm, home_option, home_path, say, yes_option
 from shopdoor.data.backups import replace_key
 from shopdoor.errors import Problem
 from shopdoor.home import SETTINGS, open_home
 from shopdoor.install.bridges import BRIDGES, write_bridge
-from shopdoor.install.setup import check_answers, check_empty, create_home
-from shopdoor.settings import FIELDS, from_environment
+from shopdoor.install.setup import check_empty, create_home
+from shopdoor.languages import Languages
+from shopdoor.settings import FIELDS, convert, from_environment
 
 _QUESTIONS = {
     "base_url": "Address of the account pages (like https://shop.example.com/account)",
@@ -36,66 +26,57 @@ _QUESTIONS = {
     "languages": "Languages for customers, the main one first (like de,en)",
     "mail_from": "Address that mail comes from",
     "transport": "How mail leaves: smtp, resend or postmark",
-    "smtp_host": "SMTP host",
+    "smtp_host": "SMTP host (of a relay such as Postmark or Amazon SES; a Gmail or Microsoft 365 mailbox works badly)",
     "smtp_port": "SMTP port",
     "smtp_user": "SMTP user (empty for none)",
     "smtp_password": "SMTP password",
     "api_key": "API key",
 }
-# For answers that are required and still to come.
-_STAND_INS = {
-    "base_url": "https://shop.example.com",
-    "shop_name": "Shop",
-    "mail_from": "shop@example.com",
-    "smtp_host": "localhost",
-    "smtp_password": "password",
-    "api_key": "key",
-}
+_MAY_BE_EMPTY = ("shop_url", "smtp_user")
 
 
-def _check_so_far(texts: dict[str, str]) -> None:
-    complete = _STAND_INS | {"smtp_user": "user" if texts.get("smtp_password") else ""} | texts
-    if not complete["smtp_user"] and "smtp_password" not in texts:
-        del complete["smtp_password"]
-    check_answers(home_path(), complete)
-
-
-def _checked(texts: dict[str, str], name: str, text: str) -> str:
+def _checked(name: str, text: str) -> str:
     text = text if name == "smtp_password" else text.strip()
     try:
-        _check_so_far(texts | {name: text})
+        if text or name not in _MAY_BE_EMPTY:
+            convert(name, text)
+        if name == "languages":
+            Languages(text, home_path()).check()
     except Problem as problem:
         raise click.UsageError(str(problem)) from None  # click then asks again
     return text
 
 
-def _ask(texts: dict[str, str]) -> None:
-    _check_so_far(texts)  # a bad variable must not come out after the last question
+def ask(texts: dict[str, str]) -> None:
+    for name, text in texts.items():  # a bad variable must not come out after the last question
+        if text:
+            convert(name, text)
     for name, question in _QUESTIONS.items():
         smtp = texts.get("transport", "smtp").lower() == "smtp"
         skip = (name.startswith("smtp") and not smtp) or (name == "api_key" and smtp)
         if name in texts or skip or (name == "smtp_password" and not texts.get("smtp_user")):
             continue
+        default = "" if FIELDS[name].required else str(FIELDS[name].default)
         texts[name] = click.prompt(
             question,
-            default=None if name in _STAND_INS else str(FIELDS[name].default),
-            show_default=bool(FIELDS[name].default),
+            default=default if default or name in _MAY_BE_EMPTY else None,
+            show_default=bool(default),
             hide_input=name in ("smtp_password", "api_key"),
-            value_proc=partial(_checked, texts, name),
+            value_proc=partial(_checked, name),
         )
 
 
 @click.command(cls=Command)
-@bind_option
-@shop_option
-def init(bind: str, shop: str) -> None:
+@common.bind_option
+@common.shop_option
+def init(**given: str | None) -> None:
     """Create a home. Asks at a terminal for what SHOPDOOR_* variables do not say."""
     home = home_path()
     check_empty(home)
-    texts = from_environment(os.environ)
+    texts = from_environment(os.environ) | {name: text for name, text in given.items() if text}
     if at_terminal():
-        _ask(texts)
-    create_home(home, texts, bind, shop)
+        ask(texts)
+    create_home(home, texts)
     click.echo(
         f"Created {home}. Your settings are in {SETTINGS}.\n"
         "Next: add an admin (shopdoor admin add EMAIL), install the files in its deploy folder,\n"
@@ -105,7 +86,7 @@ def init(bind: str, shop: str) -> None:
 
 @click.command(cls=Command)
 @click.option("--send-to", metavar="ADDRESS", help="Also send a test mail.")
-@address_option("--resolver", envvar="SHOPDOOR_RESOLVER", help="A DNS server to ask in place of the system's.")
+@common.address_option("--resolver", envvar="SHOPDOOR_RESOLVER", help="A DNS server to ask in place of the system's.")
 def doctor(send_to: str | None, resolver: str | None) -> None:
     """Check the installation step by step, as customers meet it. Exits 1 on a problem."""
     from shopdoor.install import doctor, doctor_look, doctor_mail, doctor_site
@@ -119,11 +100,12 @@ def doctor(send_to: str | None, resolver: str | None) -> None:
         partial(doctor_mail.spf_and_dmarc, resolver_address=resolver),
         partial(doctor_mail.transport, send_to=clean_address(send_to) if send_to else None),
     ]
-    healthy = True
+    seen = set()
     for finding in doctor.examine(home_path(), checks):
-        click.echo(f"{finding.verdict:<7}  {finding.text}")
-        healthy &= finding.verdict != "PROBLEM"
-    sys.exit(not healthy)
+        if finding not in seen:  # one fault can break several checks
+            click.echo(f"{finding.verdict:<7}  {finding.text}")
+        seen.add(finding)
+    sys.exit(any(finding.verdict == "PROBLEM" for finding in seen))
 
 
 @click.command("new-key", cls=Command)
@@ -135,57 +117,13 @@ def new_key(yes: bool) -> None:
     click.echo("The home has a new key. Admins who used a second factor must turn it on again.")
 
 
-_NEW_KEY = "Restart Shopdoor, so that it reads the new SHOP_KEY in its settings:\nsudo systemctl restart shopdoor"
-_NO_PATH = (
-    "The shop sees a sign-in only on its own host name. If {base_url} is another, set BASE_URL "
-    "to a path on the shop's, like https://shop.example.com/account, and run this command again."
-)
-_EXPORT = "Export your customers to a private file:\ninstall -m 600 /dev/null customers.csv\n"
-_IMPORT = (
-    "Import them, then delete both copies, which hold password hashes:\n"
-    "sudo install -m 600 -o shopdoor customers.csv /var/lib/shopdoor/\n"
-    "sudo -u shopdoor shopdoor import /var/lib/shopdoor/customers.csv\n"
-    "sudo rm customers.csv /var/lib/shopdoor/customers.csv"
-)
-_STEPS = {
-    "wordpress": [
-        "Install the plugin. Here WordPress is in /var/www/html, and runs as www-data:\n"
-        "sudo install -D -m 640 -g www-data {file} /var/www/html/wp-content/mu-plugins/shopdoor.php",
-        _EXPORT + "sudo -u www-data HTTP_HOST={host} php -r "
-        "'require \"/var/www/html/wp-load.php\"; Shopdoor\\export();' > customers.csv",
-        _IMPORT,
-    ],
-    "django": [
-        "In the folder of manage.py, as the user that the shop runs as, copy the bridge:\n"
-        'sudo install -m 600 -o "$USER" {file} .',
-        _EXPORT + "python manage.py shell -v 0 -c 'import shopdoor_django; shopdoor_django.export()' > customers.csv",
-        _IMPORT,
-        "Add this to MIDDLEWARE, after Django's AuthenticationMiddleware, and restart the shop:\n"
-        '"shopdoor_django.ShopdoorMiddleware",',
-        "Have cron run this every minute, so that the shop follows changes while no customer visits:\n"
-        "python manage.py shell -v 0 -c 'import shopdoor_django; shopdoor_django.follow_changes()'",
-    ],
-}
-
-
 @click.command(cls=Command)
 @click.argument("shop", type=click.Choice(list(BRIDGES), case_sensitive=False))
-@bind_option
-def connect(shop: str, bind: str) -> None:
-    """Write the bridge for a WordPress or Django shop. Without --bind, it asks where deploy/shopdoor.service serves."""
-    given = click.get_current_context().get_parameter_source("bind") is not ParameterSource.DEFAULT
+@common.bind_option
+def connect(shop: str, bind: str | None) -> None:
+    """Write the bridge for a WordPress or Django shop."""
     with closing(open_home(home_path())) as home:
-        file, settings = write_bridge(home, shop, bind if given else None), home.settings
-    steps = [_NO_PATH] * (not settings.prefix) + [_NEW_KEY] * (not settings.shop_key) + _STEPS[shop]
-    values = {
-        "file": shlex.quote(str(file)),
-        "host": settings.origin.partition("://")[2],
-        "base_url": settings.base_url,
-    }
-    click.echo(f"Wrote {file}. It holds SHOP_KEY, so keep it private. What remains:")
-    for number, step in enumerate(steps, 1):
-        click.echo(f"\n{number}. " + step.format_map(values).replace("\n", "\n     "))
-    click.echo(f"\nThen sign in to the shop, and run `shopdoor doctor`. docs/{shop}.md explains each step.")
+        say("connect", file=write_bridge(home, shop, bind), shop=shop, settings=home.settings)
 
 
 @click.group()

@@ -40,7 +40,6 @@ _DATED = "shopdoor-????-??-??-??????.zip"
 
 class Restored(NamedTuple):
     set_aside: Path | None  # holds what was replaced, if anything was
-    had_deploy_files: bool
     has_admin: bool
     key_is_new: bool
 
@@ -94,18 +93,17 @@ def restore(home: Path, backup: Path) -> Restored:
         for folder in OVERRIDES:
             (staged / folder).mkdir(0o700, exist_ok=True)
         with closing(Database(staged / DATABASE, system_clock)) as db:
-            migrations.retire_overrides(staged, migrations.migrate(db))
+            migrations.upgrade_home(staged, db)
             _catch_up(db, home)
             with db.read() as tx:
                 has_admin = bool(tx.value("SELECT count(password_hash) FROM admins"))
-        had_deploy_files = (staged / DEPLOY).is_dir()
         home.mkdir(parents=True, exist_ok=True)
         home.chmod(0o700)
         aside = _swap_in(staged, home)
         if key_is_new := not (home / KEY).exists():
             write_key(home)
         _sync(home)
-        return Restored(aside, had_deploy_files, has_admin, key_is_new)
+        return Restored(aside, has_admin, key_is_new)
 
 
 def end_all_access(tx: Tx) -> None:

@@ -77,12 +77,11 @@ _STATES = {
 }
 _WORDPRESS = _words("userlogin userpass usernicename userregistered")  # where user_status is 0 unless it is spam
 
-_STATE_NAME = re.compile(
-    r"status|statut|a[ck]tiv(e|o|ated)?\b|enabled|disabled|\bb?lock|\bbann?(ed)?\b|delet|suspen|approv|sperr|bloqu"
-    r"|blacklist|archived|\bclosed|frozen|(can|allow|may) ?(log|sign) ?in|(account|user|customer) ?state"
-    r"|状態|ステータス|状态"
+# The name of any other column that bars people.
+_BARS_PEOPLE = re.compile(
+    r"\bb?lock(ed)?\b|\bbann?(ed)?\b|delet|suspen|sperr|bloqu|blacklist|frozen|(can|allow|may) ?(log|sign) ?in"
+    r"|(account|user|customer) ?(state|status|active|enabled|closed)"
 )
-_STATE_OR_PLACE = _words("state estado stato état stan zustand")
 _ABOUT_SOMETHING_ELSE = re.compile(
     r"\b(last|zuletzt|derniere|ultim|newsletter|marketing|subscri|order|billing|shipping|tax|marital|2fa|two factor)"
 )
@@ -93,7 +92,7 @@ class Columns:
     header: list[str]
     single: dict[str, int]
     states: dict[int, str]  # "active" or "blocked"
-    unused: dict[int, frozenset[str]]  # with the values that would show the column to be a state after all
+    unused: list[str]
 
     def names(self, field: str) -> list[str]:
         places = [self.single[field]] if field in self.single else [at for at, f in self.states.items() if f == field]
@@ -143,23 +142,15 @@ def choose_columns(header: list[str], named: Named) -> Columns:
         states |= {at: "blocked" for at, name in free.items() if name == "userstatus"}
     states |= {at: field for field in _STATES for at in chosen.get(field, [])}
 
-    unused = {}
-    for at in free.keys() - states.keys() - set(single.values()):
-        words = re.sub(r"[\W_]", " ", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header[at])))
-        if _ABOUT_SOMETHING_ELSE.search(words):
-            unused[at] = frozenset[str]()
-        elif _STATE_NAME.search(words) or not (ALLOWED | BARRED).isdisjoint(words.split()):
-            raise unused_state(header[at], "looks as if it says who may sign in")
-        else:
-            unused[at] = BARRED | YES | NO if free[at] in _STATE_OR_PLACE else BARRED
-    return Columns(header, single, states, dict(sorted(unused.items())))
-
-
-def unused_state(name: str, evidence: str) -> Problem:
-    return Problem(
-        f"The column {name!r} {evidence}. Nothing was imported. Pass its name to --active-column if 1 or yes "
-        "lets a customer in, to --blocked-column if that keeps them out, or to --ignore-column."
-    )
+    unused = [header[at] for at in free if header[at] and at not in states and at not in single.values()]
+    for name in unused:
+        words = re.sub(r"[\W_]", " ", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+        if (_BARS_PEOPLE.search(words) or BARRED & {*words.split()}) and not _ABOUT_SOMETHING_ELSE.search(words):
+            raise Problem(
+                f"The column {name!r} looks as if it says who may sign in. Nothing was imported. Pass its name to "
+                "--active-column if 1 or yes lets a customer in, to --blocked-column if not, or to --ignore-column."
+            )
+    return Columns(header, single, states, unused)
 
 
 def _find(header: list[str], name: str) -> list[int]:

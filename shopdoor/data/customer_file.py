@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shopdoor.accounts import hashes, passwords
 from shopdoor.addresses import clean_address
 from shopdoor.clock import SECOND
-from shopdoor.data.columns import ALLOWED, BARRED, EMPTY, NO, YES, Columns, fold, unused_state
+from shopdoor.data.columns import ALLOWED, BARRED, EMPTY, NO, YES, Columns, fold
 from shopdoor.data.tables import Row, unescape_cell
 from shopdoor.errors import Problem
 
@@ -57,9 +57,6 @@ def _customer(row: Row, columns: Columns, encoding_is_a_guess: bool) -> Customer
     if row.fault or "".join(row.cells[width:]).strip():
         return Customer(row.line, row.fault or "it has more cells than the header")
     cells = [cell.strip() for cell in row.cells] + [""] * (width - len(row.cells))
-    for at, telling in columns.unused.items():
-        if cells[at] and fold(cells[at]) in telling:
-            raise unused_state(columns.header[at], f"says {cells[at]!r} on line {row.line}")
     fields = {field: cells[at] for field, at in columns.single.items() if cells[at].lower() not in EMPTY}
 
     faults: list[str] = []

@@ -1,6 +1,5 @@
 """Moving customers in from another system. No mail is sent, and running it again is harmless."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -28,19 +27,14 @@ class Totals:
     bad: int = 0
 
 
-class Match(NamedTuple):
-    """What the database holds for a row."""
-
-    at_address: int | None  # an account in any state
-    with_id: int | None
-    with_public_id: int | None
-    erased: bool
-
-
 class Present(NamedTuple):
+    """An account, in any state, that has a row's address or one of its ids."""
+
     id: int
-    state: str
+    email: str
     external_id: str | None
+    public_id: str
+    state: str
     takes_password: bool
     email_verified: bool
     created_at: int
@@ -67,27 +61,28 @@ class Import:
 
     def _take(self, tx: Tx, batch: list[Customer]) -> list[tuple[int, str]]:
         totals, new, left_out = self._totals, [], []
-        matches = _matches(tx, batch)
-        present = _accounts(tx, [match.at_address for match in matches if match.at_address])
-        for row, match in zip(batch, matches, strict=True):
-            fault, holder = row.fault, match.with_public_id or match.with_id
+        for row in batch:
+            fault, found = row.fault, _accounts(tx, row)
+            account = next((each for each in found if each.email == (row.email or "").lower()), None)
+            holders = [each for each in found if each.public_id == row.public_id]
+            holders += [each for each in found if row.external_id and each.external_id == row.external_id]
             if fault or row.email is None:
                 pass
-            elif (account := present.get(match.at_address)) and account.state in ("active", "disabled"):
-                fault = self._bring_up_to_date(tx, row, account, match)
-            elif holder:
+            elif account and account.state in ("active", "disabled"):
+                fault = self._bring_up_to_date(tx, row, account, found)
+            elif holders:
                 fault = "a customer with another address has this id; they may have changed address"
-                if self._update and (match.with_public_id or self._is_former(row.email)):
+                if self._update and (holders[0].public_id == row.public_id or self._is_former(row.email)):
                     # It is the same person, who cannot shed a ban by moving.
-                    self._bring_up_to_date(tx, row, _accounts(tx, [holder])[holder], match)
+                    self._bring_up_to_date(tx, row, holders[0], found)
                     fault = None
-            elif match.erased or self._is_former(row.email):
+            elif self._is_former(row.email) or (row.public_id and tx.value("SELECT :id IN erasures", id=row.public_id)):
                 totals.gone += 1
                 left_out.append((row.line, "this customer was erased here, or has changed address"))
             else:
                 new.append(row)
-                if match.at_address and not self._dry_run:
-                    intents.revoke_links(tx, match.at_address)
+                if account and not self._dry_run:
+                    intents.revoke_links(tx, account.id)
             if fault:
                 totals.bad += 1
                 left_out.append((row.line, fault))
@@ -98,12 +93,14 @@ class Import:
         totals.without_password += sum(row.password_hash is None for row in new)
         return left_out
 
-    def _bring_up_to_date(self, tx: Tx, row: Customer, account: Present, match: Match) -> str | None:
+    def _bring_up_to_date(self, tx: Tx, row: Customer, account: Present, found: list[Present]) -> str | None:
         """Fill what is empty and apply a ban. Return a fault if the row's id cannot be this customer's."""
         other_id = row.external_id and account.external_id not in (None, row.external_id)
-        clash = other_id or match.with_id not in (None, account.id)
+        clash = other_id or any(
+            row.external_id and each.external_id == row.external_id for each in {*found} - {account}
+        )
         # An address that somebody has left may be another person's by now.
-        fills = {} if clash or self._is_former(row.email or "") else _missing(row, account, match)
+        fills = {} if clash or self._is_former(row.email or "") else _missing(row, account)
         ban = (row.state, account.state) == ("disabled", "active")
         if self._update and (fills or ban):
             self._totals.updated += 1
@@ -120,13 +117,13 @@ class Import:
         return None
 
 
-def _missing(row: Customer, account: Present, match: Match) -> dict[str, object]:
+def _missing(row: Customer, account: Present) -> dict[str, object]:
     fills: dict[str, object] = {}
     if row.external_id and not account.external_id:
         fills["external_id"] = row.external_id
     if row.password_hash and account.takes_password:
         fills |= {"password_hash": row.password_hash, "imported_cost": row.imported_cost}
-    if match.with_public_id == account.id:
+    if row.public_id == account.public_id:
         if row.email_verified and not account.email_verified:
             fills["email_verified"] = True
         if row.created_at and row.created_at // 1000 < account.created_at // 1000:
@@ -134,26 +131,11 @@ def _missing(row: Customer, account: Present, match: Match) -> dict[str, object]
     return fills
 
 
-def _matches(tx: Tx, batch: list[Customer]) -> list[Match]:
-    found = tx.tuples(
-        """SELECT (SELECT id FROM accounts WHERE email = json_extract(value, '$[0]')),
-                  (SELECT id FROM accounts WHERE external_id = json_extract(value, '$[1]')),
-                  (SELECT id FROM accounts WHERE public_id = json_extract(value, '$[2]')),
-                  json_extract(value, '$[2]') IN erasures
-           FROM json_each(:rows) ORDER BY key""",
-        rows=json.dumps([(row.email, row.external_id, row.public_id) for row in batch]),
-    )
-    return list(map(Match._make, found))
-
-
-def _accounts(tx: Tx, ids: list[int]) -> dict[int | None, Present]:
-    found = tx.tuples(
-        """SELECT id, state, external_id, password_hash IS NULL AND imported AND NOT email_verified,
-                  email_verified, created_at
-           FROM accounts WHERE id IN (SELECT value FROM json_each(:ids))""",
-        ids=json.dumps(ids),
-    )
-    return {row[0]: Present._make(row) for row in found}
+def _accounts(tx: Tx, row: Customer) -> list[Present]:
+    select = """SELECT id, lower(email), external_id, public_id, state,
+                       password_hash IS NULL AND imported AND NOT email_verified, email_verified, created_at
+                FROM accounts WHERE email = :email OR external_id = :id OR public_id = :public_id"""
+    return list(map(Present._make, tx.tuples(select, email=row.email, id=row.external_id, public_id=row.public_id)))
 
 
 def _admit(tx: Tx, new: list[Customer]) -> None:

@@ -5,30 +5,25 @@ import secrets
 from pathlib import Path
 
 from shopdoor import PACKAGE
-from shopdoor.home import DEPLOY, SETTINGS, Home, write_private
-from shopdoor.install import deploy
-from shopdoor.settings import PREFIX, origin_of
+from shopdoor.home import DEPLOY, SETTINGS, Home, write_file
+from shopdoor.settings import origin_of, save_settings
 
 BRIDGES = {"wordpress": "shopdoor.php", "django": "shopdoor_django.py"}
 
 
-def connected_shops(home: Path) -> list[str]:
-    return [shop for shop, name in BRIDGES.items() if (home / DEPLOY / name).exists()]
-
-
 def write_bridge(home: Home, shop: str, bind: str | None) -> Path:
     settings, source = home.settings, PACKAGE / "bridges" / shop
+    key = settings.shop_key or secrets.token_hex(24)
+    save_settings(home.path / SETTINGS, bridge=shop, bind=bind, shop_key=None if settings.shop_key else key)
     values = {
         "pages": settings.base_url,
         "shop": origin_of(settings.shop_url or settings.base_url),
-        "api_host": bind or deploy.service_address(home.path),
+        "api_host": bind or settings.bind,
         "api_path": settings.prefix,
         "cookie": "__Host-shopdoor" if settings.https else "shopdoor",
-        "key": settings.shop_key or _add_setting(home.path, "shop_key", secrets.token_hex(24)),
+        "key": key,
         "phrases": json.loads((source / "phrases.json").read_bytes()),
     }
-    if settings.bridge != shop:
-        _add_setting(home.path, "bridge", shop)
     # PHP and Python read a string in single quotes alike.
     literal = "'" + json.dumps(values).replace("\\", "\\\\").replace("'", "\\'") + "'"
     first = source / BRIDGES[shop]
@@ -36,11 +31,5 @@ def write_bridge(home: Home, shop: str, bind: str | None) -> Path:
     text += "".join(part.read_text("utf-8").removeprefix("<?php") for part in sorted({*source.glob("*.php")} - {first}))
     file = home.path / DEPLOY / first.name
     file.parent.mkdir(0o700, exist_ok=True)
-    write_private(file, text)
+    write_file(file, text)
     return file
-
-
-def _add_setting(home: Path, name: str, value: str) -> str:
-    with (home / SETTINGS).open("a", encoding="utf-8") as file:
-        file.write(f"\n{PREFIX}{name.upper()}={value}\n")
-    return value

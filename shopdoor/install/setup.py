@@ -9,20 +9,10 @@ from shopdoor import migrations
 from shopdoor.data import backups
 from shopdoor.database import SCHEMA_VERSION, create_database
 from shopdoor.errors import Problem
-from shopdoor.home import (
-    DATABASE,
-    IN_USE,
-    OVERRIDES,
-    SETTINGS,
-    check_owner,
-    lock_home,
-    open_database,
-    write_key,
-    write_private,
-)
+from shopdoor.home import DATABASE, OVERRIDES, SETTINGS, check_owner, lock_home, open_database, write_file, write_key
 from shopdoor.install import deploy
 from shopdoor.languages import Languages
-from shopdoor.settings import BIND, FIELDS, PREFIX, SHOP, Settings, build_settings, quote
+from shopdoor.settings import FIELDS, PREFIX, build_settings, quote
 
 
 def check_empty(home: Path) -> None:
@@ -31,15 +21,10 @@ def check_empty(home: Path) -> None:
         raise Problem(f"{home} is not empty, and Shopdoor never overwrites a home.")
 
 
-def check_answers(home: Path, texts: Mapping[str, str]) -> Settings:
+def create_home(home: Path, texts: Mapping[str, str]) -> None:
+    check_empty(home)
     settings = build_settings(texts)
     Languages(settings.languages, home).check()
-    return settings
-
-
-def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: str = SHOP) -> None:
-    check_empty(home)
-    settings = check_answers(home, texts)
 
     def line(name: str, example: str = "") -> str:
         if texts.get(name):
@@ -51,10 +36,9 @@ def create_home(home: Path, texts: Mapping[str, str], bind: str = BIND, shop: st
     for folder in OVERRIDES:
         (home / folder).mkdir(0o700)
     write_key(home)
-    (home / IN_USE).touch(0o600)
     create_database(home / DATABASE)
-    write_private(home / SETTINGS, deploy.render("settings.env.txt", line=line))
-    deploy.write_missing(home, settings, bind, shop)
+    write_file(home / SETTINGS, deploy.render("settings.env.txt", line=line))
+    deploy.renew(home, settings)
 
 
 def upgrade(home: Path, folder: Path = migrations.MIGRATIONS, target: int = SCHEMA_VERSION) -> Path | None:
@@ -65,5 +49,5 @@ def upgrade(home: Path, folder: Path = migrations.MIGRATIONS, target: int = SCHE
         with lock_home(home, fcntl.LOCK_EX):
             backup = backups.new_folder_aside(home) / "before-upgrade.zip"
             backups.back_up(home, backup)
-            migrations.retire_overrides(home, migrations.migrate(db, folder, target))
+            migrations.upgrade_home(home, db, folder, target)
         return backup

@@ -3,6 +3,7 @@
 `N.sql` takes the tables of version N - 1 to N. Indexes and triggers are then made to match schema.sql.
 """
 
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -10,11 +11,16 @@ from pathlib import Path
 from shopdoor import SCHEMA
 from shopdoor.database import SCHEMA_VERSION, Database
 from shopdoor.errors import Problem
+from shopdoor.home import DEPLOY, SETTINGS
+from shopdoor.settings import save_settings
 
 MIGRATIONS = Path(__file__).parent
 # For each version, the templates that are given other values than before, so that an owner's copy would fail.
 _REPLACED_TEMPLATES = {
-    2: [f"admin/{page}.html" for page in ("audit", "customer", "layout", "login", "overview", "search", "unknown")]
+    2: [f"admin/{page}.html" for page in ("audit", "customer", "layout", "login", "overview", "search", "unknown")],
+    3: [
+        f"admin/{page}.html" for page in ("audit", "card", "customer", "overview", "search", "second-factor", "unknown")
+    ],
 }
 SCHEMA_OBJECTS = "SELECT type, name, sql FROM sqlite_schema WHERE name NOT LIKE 'sqlite%'"
 
@@ -33,15 +39,26 @@ def wanted_objects() -> list[tuple[str, str, str]]:
         return model.execute(SCHEMA_OBJECTS).fetchall()
 
 
-def migrate(db: Database, folder: Path = MIGRATIONS, target: int = SCHEMA_VERSION) -> range:
+def upgrade_home(home: Path, db: Database, folder: Path = MIGRATIONS, target: int = SCHEMA_VERSION) -> None:
+    """The files come first: once the database has the new version, a second run does nothing."""
+    versions = pending(db, target)
+    for name in (name for version in versions for name in _REPLACED_TEMPLATES.get(version, [])):
+        if (file := home / "templates" / name).exists():
+            file.rename(f"{file}.old")
+    if 3 in versions and (unit := home / DEPLOY / "shopdoor.service").is_file():  # BIND was not a setting before
+        bind = re.search(r'^ExecStart=.*--bind[ =]"?([\w.:\[\]-]+:\d+)', unit.read_text(errors="replace"), re.M)
+        save_settings(home / SETTINGS, bind=bind[1] if bind else None)
+    if versions:
+        _migrate(db, [folder / f"{version}.sql" for version in versions], target)
+
+
+def _migrate(db: Database, steps: list[Path], target: int) -> None:
     """SQLite's documented procedure for changing a table, in one transaction, so an interrupted one leaves no trace."""
-    if not (versions := pending(db, target)):
-        return versions
     with db.exclusive() as sqlite:
         # With foreign keys on, dropping a table deletes every row that refers to it. The switch is ignored after BEGIN.
         script = ["PRAGMA foreign_keys = OFF", "BEGIN IMMEDIATE"]
         script += [f"DROP {kind} {name}" for kind, name, _ in sqlite.execute(SCHEMA_OBJECTS) if kind == "trigger"]
-        script += [(folder / f"{version}.sql").read_text() for version in versions]
+        script += [step.read_text() for step in steps]
         last_ids = sqlite.execute("SELECT name, seq FROM sqlite_sequence").fetchall()
         sqlite.executescript(";\n".join(script))
         _match_indexes_and_triggers(sqlite)
@@ -50,13 +67,6 @@ def migrate(db: Database, folder: Path = MIGRATIONS, target: int = SCHEMA_VERSIO
             raise Problem(f"A row of {broken[0]} refers to a missing row of {broken[2]}. Nothing was changed.")
         sqlite.execute(f"PRAGMA user_version = {target}")
         sqlite.commit()
-    return versions
-
-
-def retire_overrides(home: Path, versions: range) -> None:
-    for name in (name for version in versions for name in _REPLACED_TEMPLATES.get(version, [])):
-        if (file := home / "templates" / name).exists():
-            file.rename(f"{file}.old")
 
 
 def _match_indexes_and_triggers(sqlite: sqlite3.Connection) -> None:

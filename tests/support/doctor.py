@@ -8,8 +8,6 @@ import dns.message
 import dns.rcode
 import dns.rrset
 
-from shopdoor.install import deploy
-
 
 class _Served:
     def start(self):
@@ -43,7 +41,7 @@ class Site(_Served, socketserver.TCPServer):
     """Answers from `pages`, which has each path's status and body."""
 
     def __init__(self, tls=None):
-        self.pages = pages = {"/health": (200, "ok\n"), "/members/": (302, "")}
+        self.pages = pages = {"/health": (200, "ok\n")}
 
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
@@ -64,14 +62,14 @@ class Doctor:
 
     def __init__(self, shop):
         self.shop, self.site, self.resolver = shop, Site(), Resolver()
-        self.expect_service_at(self.site.address)
-
-    def expect_service_at(self, address):
-        unit = self.shop.path / "deploy" / deploy.UNIT
-        unit.write_text(unit.read_text().replace(deploy.service_address(self.shop.path), address))
+        self.bind = self.site.address
 
     def settings(self, **overrides):
-        return {"base_url": f"http://{self.site.address}", "resolver": self.resolver.address} | overrides
+        return {
+            "base_url": f"http://{self.site.address}",
+            "bind": self.bind,
+            "resolver": self.resolver.address,
+        } | overrides
 
     def run(self, *args, **overrides):
         result = self.shop.cli("doctor", *args, **self.settings(**overrides))
