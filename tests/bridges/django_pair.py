@@ -137,7 +137,7 @@ class Visitor(Browser):
     def reset(self, email, password=OTHER_PASSWORD):
         self.at_shopdoor("forgot-password", email=email)
         self.at_shopdoor(self.pair.link_mail(email).link, password=password)
-        return self.sign_in(email, password) if not self.cookie("shopdoor") else self
+        return self
 
     def change_address(self, email, password=PASSWORD):
         self.at_shopdoor("change-address", email=email, password=password)

@@ -6,6 +6,7 @@ import pyotp
 import pytest
 
 from tests.bridges.django_pair import STAFF, connected, target
+from tests.bridges.django_phone import Phone
 from tests.support.shop import OTHER_PASSWORD, PASSWORD
 
 BROWSER, APP = "/_allauth/browser/v1", "/_allauth/app/v1"
@@ -27,6 +28,22 @@ def log_in(pair, email, password=PASSWORD):
 
 def addresses(pair, user):
     return pair.site.column("SELECT email || ' ' || verified FROM account_emailaddress WHERE user_id = ?", user)
+
+
+def test_a_new_customer_signs_up_out_and_in_on_a_phone(pair):
+    email = "phone@example.com"
+    with Phone.opened(pair) as phone:
+        phone.open("/accounts/login/?next=/accounts/2fa/")
+        phone.click("link", "sign up")
+        phone.submit(email=email)
+        phone.choose_password(email)
+        phone.shows("Two-Factor Authentication")
+        phone.click("link", "Sign Out")
+        phone.click("button", "Sign Out")
+        phone.open("/accounts/reauthenticate/")
+        phone.click("button", "Sign In", login=email, password=OTHER_PASSWORD)
+        phone.click("button", "Confirm", password=OTHER_PASSWORD)
+        phone.shows(email)
 
 
 def test_a_customer_who_has_just_confirmed_is_not_asked_again(pair):

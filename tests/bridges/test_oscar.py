@@ -1,39 +1,28 @@
-"""The Django bridge on stock django-oscar. SCREENSHOTS=FOLDER keeps a picture of each page of the journeys."""
+"""The Django bridge on stock django-oscar."""
 
-import itertools
-import os
 import re
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.bridges.django_pair import connected, target
+from tests.bridges.django_phone import Phone
 from tests.bridges.django_site import TURN_ON
-from tests.support.shop import OTHER_PASSWORD, PASSWORD, program
+from tests.support.shop import OTHER_PASSWORD, PASSWORD
 
-OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 STOCK = """
     from oscar.test.factories import create_product
     create_product(title="Green tea", price=5, num_in_stock=1000)
     model("address.Country").objects.create(pk="DE", printable_name="Germany", is_shipping_country=True)"""
 ADDRESS = {"first_name": "Ann", "last_name": "Lee", "line1": "Teestrasse 1", "line4": "Bonn", "postcode": "53111"}
-_pictures = itertools.count(1)
 
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
     with connected(tmp_path_factory.mktemp("oscar"), "oscar") as pair:
         pair.site.evaluate(STOCK)
-        pair.move_in(14)
-        pair.guest_checkout = False
+        pair.move_in(16)
         yield pair
-
-
-def allow_guests(pair, allowed):
-    if pair.guest_checkout != allowed:
-        pair.site.restart(f"OSCAR_ALLOW_ANON_CHECKOUT = {allowed}\n{TURN_ON}")
-        pair.guest_checkout = allowed
 
 
 def log_in(pair, email, password=PASSWORD):
@@ -42,38 +31,11 @@ def log_in(pair, email, password=PASSWORD):
     return visitor
 
 
-class Phone:
-    def __init__(self, page, pair):
-        self.page, self.pair = page, pair
-
-    def click(self, role, name, **fields):
-        for field, value in fields.items():
-            self.page.locator(f"input[name='{field}']").fill(value)
-        self.picture()
-        with self.page.expect_navigation():
-            self.page.get_by_role(role, name=name).first.click()
-
-    def submit(self, **fields):
-        """One of Shopdoor's forms."""
-        for field, value in fields.items():
-            self.page.locator(f"input[name={field}]").fill(value)
-        self.picture()
-        with self.page.expect_navigation():
-            self.page.locator("form button:not([type=button])").first.click()
-
-    def picture(self):
-        if folder := os.environ.get("SCREENSHOTS"):
-            self.page.screenshot(path=Path(folder, f"oscar-{next(_pictures):02}.png"), full_page=True)
-
+class Shopper(Phone):
     def go_to_checkout(self):
-        self.page.goto(f"{self.pair.site.origin}/catalogue/green-tea_1/")
+        self.open("/catalogue/green-tea_1/")
         self.click("button", "Add to basket")
         self.click("link", "Checkout now")
-
-    def choose_password(self, email):
-        code = re.search(r"\b\d{4} ?\d{4}\b", self.pair.link_mail(email).text)[0]
-        self.submit(code=code)
-        self.submit(password=OTHER_PASSWORD)
 
     def order_as(self, email):
         assert self.page.url == f"{self.pair.site.origin}/checkout/shipping-address/"
@@ -81,30 +43,23 @@ class Phone:
         self.click("button", "Continue", **ADDRESS)
         self.click("link", "Continue")
         self.click("button", "Place order")
-        expect(self.page.locator("body")).to_contain_text("Your order has been placed")
+        self.shows("Your order has been placed")
         orders = "SELECT title FROM order_line JOIN order_order o ON o.id = order_id JOIN auth_user u ON u.id = user_id"
         assert self.pair.site.column(f"{orders} WHERE email = ?", email) == ["Green tea"]
         assert len(self.page.context.pages) == 1
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
-        yield browser
-        browser.close()
+@pytest.fixture
+def phone(pair):
+    with Shopper.opened(pair) as phone:
+        yield phone
 
 
 @pytest.fixture(scope="module", params=["guest checkout off", "guest checkout on"])
-def guests(request):
-    return request.param.endswith("on")
-
-
-@pytest.fixture
-def phone(browser, pair, guests):
-    allow_guests(pair, guests)
-    with browser.new_context(viewport={"width": 360, "height": 640}, is_mobile=True, locale="en-GB") as context:
-        yield Phone(context.new_page(), pair)
+def guests(request, pair):
+    allowed = request.param.endswith("on")
+    pair.site.restart(f"OSCAR_ALLOW_ANON_CHECKOUT = {allowed}\n{TURN_ON}")
+    return allowed
 
 
 def test_a_returning_customer_orders(phone, pair, guests):
@@ -118,8 +73,65 @@ def test_a_returning_customer_orders(phone, pair, guests):
     phone.order_as(email)
 
 
+def test_a_new_customer_orders_in_one_tab_and_types_address_and_password_once(phone, guests):
+    email = f"new-{guests}@example.com".lower()
+    phone.go_to_checkout()
+    if guests:
+        phone.page.get_by_label("want to create an account").check()
+        phone.click("button", "Continue", username=email)
+    else:
+        expect(phone.page.locator("#register_form [type=password]")).to_have_count(0)
+        phone.click("button", "Register", **{"registration-email": email})
+    expect(phone.page.locator("input[name=email]")).to_have_value(email)
+    phone.submit()
+    phone.choose_password(email)
+    phone.order_as(email)
+
+
+def test_a_customer_who_forgot_their_password_orders_in_one_tab(phone, pair, guests):
+    email, _ = pair.old_customer()
+    phone.go_to_checkout()
+    phone.click("link", "password reminder" if guests else "forgotten my password")
+    phone.submit(email=email)
+    phone.choose_password(email)
+    phone.order_as(email)
+
+
+def log_in_by_hand(phone, email):
+    phone.open("/accounts/login/")
+    phone.click("button", "Log In", **{"login-username": email, "login-password": PASSWORD})
+
+
+def test_a_customer_orders_while_shopdoor_is_stopped(phone, pair):
+    email, _ = pair.old_customer()
+    log_in_by_hand(phone, email)
+    with pair.shopdoor_stopped():
+        phone.go_to_checkout()
+        phone.order_as(email)
+        phone.open("/accounts/profile/")
+        phone.click("link", "Change password")
+        phone.shows("not available just now")
+        phone.click("link", "Back")
+        phone.shows(email)
+
+
+def test_a_customer_changes_their_address_and_password_from_the_profile(phone, pair):
+    email, user = pair.old_customer()
+    log_in_by_hand(phone, email)
+    phone.click("link", "Edit profile")
+    phone.click("link", "Change your email address")
+    phone.submit(email="changed@example.com", password=PASSWORD)
+    phone.submit(code=pair.link_mail("changed@example.com").code)
+    phone.submit()
+    phone.shows("Your email address has been changed", "changed@example.com")
+    phone.click("link", "Change password")
+    phone.submit(current_password=PASSWORD, password=OTHER_PASSWORD)
+    phone.shows("Your password has been changed", "Edit profile")
+    assert log_in(pair, "changed@example.com", OTHER_PASSWORD).sees() == user
+
+
 def test_checkout_tells_nobody_who_is_a_customer(pair):
-    allow_guests(pair, True)
+    pair.site.restart(f"OSCAR_ALLOW_ANON_CHECKOUT = True\n{TURN_ON}")
     for email in (pair.old_customer()[0], "nobody@example.com"):
         guest = pair.visitor()
         guest.post("/basket/add/1/", quantity=1)
@@ -141,6 +153,15 @@ def test_staff_reach_the_dashboard_and_its_reset_mail_is_shopdoors(pair):
     assert [log_in(pair, email, each).sees() for each in (PASSWORD, OTHER_PASSWORD)] == [None, user]
 
 
+def test_a_partner_whom_staff_add_is_mailed_and_reaches_the_dashboard(pair):
+    email, partner = "partner@example.com", pair.visitor()
+    passwords = {"password1": OTHER_PASSWORD, "password2": OTHER_PASSWORD}
+    assert pair.staff().post("/dashboard/partners/1/users/add/", email=email, role="limited", **passwords).status == 302
+    pair.visitor().at_shopdoor(pair.link_mail(email).link, password=PASSWORD)
+    partner.post("/dashboard/login/", username=email, password=PASSWORD)
+    assert partner.get("/dashboard/").status == 200
+
+
 def test_oscars_own_reset_link_sets_no_password(pair):
     (email, user), guest = pair.old_customer(), pair.visitor()
     link = pair.site.evaluate(f"""
@@ -152,15 +173,10 @@ def test_oscars_own_reset_link_sets_no_password(pair):
     assert (target(refusal)[0], target(refusal)[1]["email"]) == ("forgot-password", email)
 
 
-def test_the_profile_saves_a_name_and_leads_to_shopdoor_for_password_and_address(pair):
+def test_the_profile_saves_a_name_but_no_address(pair):
     email, user = pair.old_customer()
     ann, edit = log_in(pair, email), "/accounts/profile/edit/"
-    profile = {"Referer": f"{pair.site.origin}/accounts/profile/"}
-    page, query = target(ann.get("/accounts/change-password/", profile))
-    assert (page, query["next"]) == ("change-password", profile["Referer"])
-
-    form = ann.get(edit)
-    assert target(form)[0] == "change-address" and re.search('name="email"[^>]* readonly', form.text)
+    assert re.search('name="email"[^>]* readonly', ann.get(edit).text)
     assert target(ann.post(edit, email="other@example.com"))[0] == "change-address"
     ann.post(edit, email=email, first_name="Ann")
     assert (pair.site.user(user, "first_name || email"), pair.site.mails_to(email)) == (f"Ann{email}", [])

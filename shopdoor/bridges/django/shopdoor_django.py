@@ -494,6 +494,7 @@ def follow_changes() -> bool:
 
 
 def guard_save(instance: User, raw: bool, update_fields: frozenset[str] | None, **_: object) -> None:
+    """Refuse a guest's signup, and a customer's new password or address. Invite a customer whom staff add."""
     user, visit = instance, current_visit.get()
     untouched = update_fields is not None and not update_fields & {"password", email_field(), "is_active"}
     if raw or untouched or is_staff(user) or bridge_is_writing.get():
@@ -783,9 +784,8 @@ def redirect(url: str) -> HttpResponse:
 
 def lead_to(visit: Visit, page: str) -> HttpResponse | None:
     request, email = visit.request, posted(visit.request, "email", "username", "login")
-    if page in ("login", "forgot-password", "refuse") and (
-        "staff" in request.GET or any(map(is_staff, users_called(email) if email else []))
-    ):
+    for_staff = "staff" in request.GET or (email and any(map(is_staff, users_called(email))))
+    if for_staff and page in ("login", "forgot-password", "refuse"):
         return None
     if page == "refuse":
         raise Refused(PASSWORD_ONLY)
@@ -835,7 +835,7 @@ def explain(request: HttpRequest, refusal: Refused) -> HttpResponse:
 def adapt_oscar_forms(request: HttpRequest, context: dict[str, Any]) -> None:
     """Leave out the fields whose values Shopdoor's pages would ask for again."""
     classes, form = class_names(type(context.get("view"))), context.get("form")
-    if "oscar.AccountAuthView" in classes:
+    if "oscar.AccountAuthView" in classes and "registration_form" in context:
         fields = context["registration_form"].fields
         for name in [name for name in fields if name.startswith("password")]:
             del fields[name]
