@@ -83,7 +83,7 @@ def connected(folder, kind="bare", settings=""):
         server = stack.enter_context(closing(MailServer()))
         shop = Shop(folder / "home", server, base_url=f"http://127.0.0.1:{port}/account", shop_url=site.origin)
         pair = Pair(site, stack.enter_context(closing(shop)), port)
-        pair.steps = site.connect(shop, port)
+        site.connect(shop, port)
         shop.configure()
         pair.serve()
         yield pair

@@ -56,7 +56,6 @@ class Django:
         assert done.returncode == 0, done.stderr
         shutil.copy(shop.path / "deploy/shopdoor_django.py", self.folder)
         self.restart()
-        return done.stdout
 
     def manage(self, *args, stdin=""):
         command = [sys.executable, "-m", "django", *args]

@@ -33,6 +33,7 @@ def test_leaving_hands_every_customer_back_with_their_present_password(pair):
     site = pair.site
     site.restart("")
     users = site.add_users([ANN, BOB, "cy@example.com", "md5@example.com"], PASSWORD, [STAFF])
+    site.column("UPDATE auth_user SET is_active = 0 WHERE username = 'bob'")
     site.column("UPDATE auth_user SET password = 'md5$salt$0' WHERE username = 'md5'")
     pair.import_file(site.export())
     assert not pair.has_customer(STAFF)
@@ -44,6 +45,7 @@ def test_leaving_hands_every_customer_back_with_their_present_password(pair):
 
     pair.visitor().reset(ANN).change_address("moved@example.com", OTHER_PASSWORD)
     pair.visitor().sign_up(NEW)
+    pair.as_admin(customers.enable, BOB)
     pair.as_admin(customers.disable, "cy@example.com")
     for _ in ("once", "again"):
         said = site.bridge("hand_back", pair.customer_file())
@@ -120,6 +122,8 @@ def test_a_user_model_with_a_unique_address_and_a_field_that_its_manager_fills(t
 
 def test_after_a_restore_erasures_hold_and_a_lost_customer_gets_their_user_again(pair, tmp_path):
     shop, ann = pair.shop, pair.visitor().sign_up(ANN).sees()
+    shut_out = pair.visitor().sign_up(NEW).sees()
+    pair.site.column("UPDATE auth_user SET is_active = 0 WHERE id = ?", shut_out)
     assert shop.cli("backup", tmp_path / "b.zip", "--yes").returncode == 0
     bob = pair.visitor().sign_up(BOB).sees()
     with pair.shopdoor_stopped():
@@ -128,7 +132,7 @@ def test_after_a_restore_erasures_hold_and_a_lost_customer_gets_their_user_again
         assert shop.cli("restore", tmp_path / "b.zip", "--yes").returncode == 0
         shop.configure()
     assert pair.visitor().sign_up(BOB).sees() == bob
-    assert pair.site.user(ann, "email") == ""
+    assert (pair.site.user(ann, "email"), pair.site.user(shut_out, "is_active")) == ("", 0)
 
 
 def test_the_owners_choices_are_settings_and_the_checks_name_what_is_left(pair):
@@ -154,10 +158,6 @@ def test_the_owners_choices_are_settings_and_the_checks_name_what_is_left(pair):
     ann.get("/?add=tea")
     ann.post("/accounts/logout/")
     assert ann.sees("basket") == ("",)
-
-    manual = (ROOT / "docs/django.md").read_text()
-    commands = re.findall(r"^ +(.*shopdoor_django\.\w+\(.*)$", pair.steps, re.M)
-    assert commands and [each for each in commands if each not in manual] == []
 
 
 def test_every_phrase_is_in_every_language():

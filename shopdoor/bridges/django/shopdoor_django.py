@@ -207,13 +207,14 @@ def page_url(page: str, back: str, email: str = "") -> str:
     return f"{SETTINGS['pages']}/{page}?{urlencode({name: value for name, value in query.items() if value})}"
 
 
-# The bridge's two tables
+# The bridge's tables
 
 
 @cache
 def create_tables() -> None:
     tables = {
         "shopdoor_link": "id varchar(24) PRIMARY KEY, user_pk varchar(64) NOT NULL UNIQUE",
+        "shopdoor_disabled": "id varchar(24) PRIMARY KEY",  # whose user is inactive because Shopdoor said so
         "shopdoor_cursor": "id integer PRIMARY KEY, position varchar(64) NOT NULL",
     }
     for name in tables.keys() - connection.introspection.table_names():
@@ -466,6 +467,19 @@ def erase(user: User, customer: Customer) -> None:
             save(user, **blank, first_name="", last_name="", is_active=False, password=hashers.make_password(None))
 
 
+def disable(user: User, customer: Customer) -> None:
+    with suppress(IntegrityError), transaction.atomic():  # it is noted already
+        sql("INSERT INTO shopdoor_disabled VALUES (%s)", customer["id"])
+    save(user, is_active=False)
+
+
+def enable(user: User, customer: Customer) -> None:
+    """Not one whom staff have shut out: after a restore, Shopdoor says "enabled" of everyone who is."""
+    if sql("SELECT id FROM shopdoor_disabled WHERE id = %s", customer["id"]):
+        save(user, is_active=True)
+        sql("DELETE FROM shopdoor_disabled WHERE id = %s", customer["id"])
+
+
 def follow_changes() -> bool:
     """True once the shop has caught up. A visitor waits for only a few pages of a long list."""
     for _ in range(3) if current_visit.get() else count():
@@ -481,8 +495,10 @@ def follow_changes() -> bool:
                 erase(user, change)
             elif change["event"] == "address_changed":
                 set_address(user, change["email"], verified=False)
-            else:
-                save(user, is_active=change["event"] == "enabled")
+            elif change["event"] == "enabled":
+                enable(user, change)
+            elif user.is_active:
+                disable(user, change)
         if page["next"] != cursor:
             remember(CURSOR, page["next"])
         if status == 200 and not page["changes"]:
@@ -998,8 +1014,11 @@ def adopt() -> None:
 
     def adopt_one(customer: Customer) -> None:
         with suppress(Refused):  # their first sign-in says why
-            if (user := existing_user(customer, caught_up)) and customer["password_hash"]:
+            user = existing_user(customer, caught_up)
+            if user and customer["password_hash"]:
                 remove_password(user)
+            if user and not customer["active"]:
+                disable(user, customer)
 
     for_each_customer(adopt_one)
     remember(HANDED_BACK, "")
@@ -1035,7 +1054,7 @@ def hand_back() -> None:
     for_each_customer(hand_back_one)
     if not caught_up:
         sys.exit("Shopdoor does not answer, so the shop may keep customers who were erased. Start it, and try again.")
-    print("Now take shopdoor_django out of the shop's settings and its crontab, restart the shop, and delete the file.")
+    print("Now take shopdoor_django out of the shop's settings, restart the shop, and delete shopdoor_django.py.")
 
 
 def django_hash(stored: str) -> str | None:
