@@ -1,9 +1,10 @@
 """A demo whose home is kept."""
 
 import re
+from urllib.parse import urlencode
 
 from tests.support.http import Browser
-from tests.support.shop import PASSWORD, wait_for
+from tests.support.shop import PASSWORD, form_of, wait_for
 
 ANN = "ann@example.com"
 
@@ -16,7 +17,13 @@ def test_the_demo_starts_again_in_its_own_home_and_no_other(shop, tmp_path):
         signup, mailbox = re.findall(r"http://127\.0\.0\.1:\S+", banner)
         browser = Browser(signup)
         browser.submit(signup, email=ANN)
-        link = wait_for(lambda page=mailbox: re.search(r'href="([^"]+/link\?t=\w+)"', Browser(page).get(page).text))[1]
+        mail = wait_for(
+            lambda page=mailbox: re.search(r'(?s)href="[^"]+(/link\?t=\w+)".*>(\d{8})<', Browser(page).get(page).text)
+        )
+        link = browser.get(
+            "/check-mail", data=urlencode(form_of(browser.get("/check-mail"), code=mail[2])["data"]).encode()
+        ).headers["Location"]
+        assert link == mail[1]
         assert words in browser.get(link).text
         assert browser.submit(link, password=PASSWORD).status == 302
         demo.terminate()
