@@ -38,7 +38,7 @@ CREATE TABLE changes (
     at          INTEGER NOT NULL
 ) STRICT;
 
--- When something last happened to the database as a whole; see markers.py.
+-- When something last happened to the database as a whole.
 CREATE TABLE markers (name TEXT PRIMARY KEY, at INTEGER NOT NULL) STRICT, WITHOUT ROWID;
 
 CREATE TABLE admins (
@@ -121,8 +121,7 @@ CREATE TABLE leases (
     state       TEXT NOT NULL DEFAULT 'held' CHECK (state IN ('held', 'released', 'recovered')),
     started_at  INTEGER NOT NULL,
     seen_at     INTEGER NOT NULL,  -- the run's last sign of life
-    expires_at  INTEGER NOT NULL,
-    outstanding INTEGER NOT NULL   -- the backlog that the run found
+    expires_at  INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX leases_by_state ON leases (state, expires_at);
 
@@ -153,7 +152,7 @@ CREATE TRIGGER attempt_needs_lease_and_live_intent BEFORE INSERT ON attempts
 WHEN NOT EXISTS (SELECT 1 FROM leases WHERE id = new.lease_id AND state = 'held')
   OR NOT EXISTS (SELECT 1 FROM intents WHERE id = new.intent_id AND state = 'active' AND mailed)
 BEGIN SELECT RAISE(ABORT, 'an attempt needs a held lease and an active, mailed intent'); END;
-CREATE TRIGGER outcome_is_final BEFORE UPDATE OF outcome ON attempts WHEN old.outcome <> 'submitting'
+CREATE TRIGGER outcome_is_final BEFORE UPDATE OF outcome, reason, code ON attempts WHEN old.outcome <> 'submitting'
 BEGIN SELECT RAISE(ABORT, 'an outcome is written once'); END;
 
 CREATE TABLE resolutions (
@@ -179,13 +178,19 @@ CREATE TABLE deliveries (
     at         INTEGER NOT NULL
 ) STRICT;
 
--- The last hour's signup mails, for the shop-wide cap.
-CREATE TABLE signup_mails (attempt_id INTEGER PRIMARY KEY, at INTEGER NOT NULL) STRICT;
-CREATE INDEX signup_mails_by_time ON signup_mails (at);
+-- The last day's mails with a link, for the caps.
+CREATE TABLE link_mails (
+    attempt_id INTEGER PRIMARY KEY,
+    recipient  BLOB NOT NULL,  -- a keyed hash
+    signup     INTEGER NOT NULL,
+    at         INTEGER NOT NULL
+) STRICT;
+CREATE INDEX link_mails_by_recipient ON link_mails (recipient, at);
+CREATE INDEX link_mails_by_time ON link_mails (signup, at);
 
--- What the sender cannot do at present, and when it last found so ('rate': until when it must pause).
+-- What the sender cannot do at present, and since when ('throttle': until when the provider wants no mail).
 CREATE TABLE faults (
-    source TEXT PRIMARY KEY CHECK (source IN ('connect', 'submit', 'rate', 'lookup', 'template')),
+    source TEXT PRIMARY KEY CHECK (source IN ('server', 'throttle', 'lookup', 'template')),
     reason TEXT NOT NULL,
     at     INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;

@@ -9,7 +9,6 @@ from bench.clients import Client, admin_client, mebibytes, signed_in, time_to_ex
 from bench.speed import time_drain
 from bench.systems import SHOP_KEY, Shopdoor
 from bench.tables import print_columns, print_table
-from shopdoor import rebuilding
 from shopdoor.clock import DAY
 from shopdoor.sending import maintenance
 
@@ -149,7 +148,7 @@ def _survey(system):
         rate, _ = time_drain(system, delay, first=free + 1000 * turn)
         found[f"Drain of 1,000 at {1000 * delay:.0f} ms, seconds"] = 1000 / rate
     began = time.perf_counter()
-    rebuilding.rebuild(system.shop.home.db)
+    system.shop.home.db.rebuild()
     found["A rebuild after an erasure, for which forms wait, seconds"] = time.perf_counter() - began
     return found | _command_times(system) | {"Retention's longest write lock, ms": _longest_retention_lock(system)}
 

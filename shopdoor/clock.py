@@ -3,14 +3,13 @@
 import time
 from collections.abc import Callable
 from datetime import datetime, tzinfo
+from typing import NamedTuple
 
 SECOND = 1000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
-# A clock may step back by this much. A stored time that lies further ahead was written while the clock was wrong.
-SLACK = 5 * MINUTE
 
 Clock = Callable[[], int]
 
@@ -22,10 +21,6 @@ def system_clock() -> int:
 def monotonic() -> int:
     """For the waits within one process, which a change of the date must not disturb."""
     return int(time.monotonic() * SECOND)
-
-
-def is_future(at: int, now: int) -> bool:
-    return at > now + SLACK
 
 
 def local(at: int, zone: tzinfo | None) -> datetime:
@@ -40,3 +35,18 @@ def iso(at: int, zone: tzinfo | None) -> str:
 def doubling(times: int, first: int, most: int) -> int:
     """The wait after something has happened `times` times in a row."""
     return min(first << min(max(times - 1, 0), 20), most)
+
+
+class Times(NamedTuple):
+    """Spells a moment for someone reading now: the date only if it is not today."""
+
+    now: int
+    zone: tzinfo | None
+
+    def __call__(self, at: int | None, seconds: bool = False) -> str:
+        moment = local(at or self.now, self.zone)
+        time = f"{moment:%H:%M:%S}" if seconds else f"{moment:%H:%M}"
+        today = local(self.now, self.zone)
+        if moment.date() == today.date():
+            return time
+        return f"{time} on {moment.day} {moment:%b}" + (f" {moment.year}" if moment.year != today.year else "")

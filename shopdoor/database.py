@@ -8,11 +8,10 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
-import sqlalchemy
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import QueuePool
 
 from shopdoor import SCHEMA
 from shopdoor.clock import Clock
@@ -21,6 +20,7 @@ from shopdoor.errors import Problem, log
 SCHEMA_VERSION = 3
 LOCK_TIMEOUT = 5.0
 
+Marker = Literal["rebuild_owed", "rebuilt", "clock_seen", "clock_trusted", "server_checked"]
 Row = TypeVar("Row", bound=msgspec.Struct)
 
 
@@ -29,13 +29,10 @@ class DatabaseProblem(Problem):
 
 
 class Tx:
-    """One transaction. Every statement may use `:now`, the time at which it began.
+    """One transaction. Every statement may use `:now`, the time at which it began."""
 
-    The engine begins and ends it. The statements are plain SQL, so they go straight to the driver's connection.
-    """
-
-    def __init__(self, db: "Database", connection: sqlalchemy.Connection) -> None:
-        self.db, self._driver, self.now = db, _driver(connection), db.clock()
+    def __init__(self, db: "Database", connection: sqlite3.Connection) -> None:
+        self.db, self._driver, self.now = db, connection, db.clock()
         self.log_lines: list[str] = []  # logged only if the transaction commits
 
     def execute(self, sql: str, /, **values: object) -> sqlite3.Cursor:
@@ -71,9 +68,19 @@ class Tx:
         with closing(self.execute(sql, **values)) as cursor:
             return next(cursor, [None])[0]
 
+    def delete_some(self, table: str, where: str, limit: int, **values: object) -> int:
+        chosen = f"SELECT rowid FROM {table} WHERE {where} LIMIT {limit}"
+        return self.run(f"DELETE FROM {table} WHERE rowid IN ({chosen})", **values)
 
-def _driver(connection: sqlalchemy.Connection) -> sqlite3.Connection:
-    return cast(sqlite3.Connection, connection.connection.driver_connection)
+    def marker(self, name: Marker) -> int | None:
+        return cast(int | None, self.value("SELECT at FROM markers WHERE name = :name", name=name))
+
+    def set_marker(self, name: Marker, at: int) -> None:
+        self.run("REPLACE INTO markers VALUES (:name, :at)", name=name, at=at)
+
+    def request_rebuild(self) -> None:
+        """Call this when an address leaves the database."""
+        self.run("INSERT INTO markers VALUES ('rebuild_owed', :now) ON CONFLICT DO NOTHING")
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -105,8 +112,8 @@ def _inode(path: Path | str) -> int | None:
 def _errors_as_problems() -> Iterator[None]:
     try:
         yield
-    except (DBAPIError, sqlite3.Error) as error:
-        raise DatabaseProblem(f"The database cannot be used: {getattr(error, 'orig', error)}.") from error
+    except sqlite3.Error as error:
+        raise DatabaseProblem(f"The database cannot be used: {error}.") from error
     except TimeoutError:
         raise DatabaseProblem("The database cannot be used: database is locked.") from None
     except FileNotFoundError as error:
@@ -116,32 +123,29 @@ def _errors_as_problems() -> Iterator[None]:
 class Database:
     def __init__(self, path: Path, clock: Clock) -> None:
         self.path, self.clock, self._inode = path, clock, _inode(path)
-        self._engine = sqlalchemy.create_engine(
-            "sqlite://", creator=lambda: connect(path), poolclass=sqlalchemy.QueuePool, hide_parameters=True
-        )
-        sqlalchemy.event.listen(self._engine, "begin", self._begin)
-        self._writer = self._engine.execution_options(begin="BEGIN IMMEDIATE")
+        self._pool = QueuePool(lambda: cast(Any, connect(path)))
 
     @contextmanager
-    def read(self) -> Iterator[Tx]:
-        with _errors_as_problems(), self._engine.begin() as connection:
+    def read(self, begin: str = "BEGIN") -> Iterator[Tx]:
+        """It is rolled back when its connection returns to the pool."""
+        with _errors_as_problems(), closing(self._pool.connect()) as pooled:
+            # An open connection goes on working with files that have been deleted, and all that it writes is lost.
+            file, wal = _inode(self.path), _inode(f"{self.path}-wal")
+            pooled.info["wal"] = pooled.info.get("wal") or wal
+            if (file, wal) != (self._inode, pooled.info["wal"]):
+                raise DatabaseProblem(f"{self.path} was deleted or replaced while in use. Restart Shopdoor.")
+            connection = cast(sqlite3.Connection, pooled.driver_connection)
+            connection.execute(begin)
             yield Tx(self, connection)
 
     @contextmanager
-    def write(self) -> Iterator[Tx]:
+    def write(self, *, commit: bool = True) -> Iterator[Tx]:
         """Commit on leaving, or roll back on an exception. Do nothing slow inside."""
-        with _errors_as_problems(), self._write_lock(), self._writer.begin() as connection:
-            tx = Tx(self, connection)
+        with _errors_as_problems(), self._write_lock(), self.read("BEGIN IMMEDIATE") as tx:
             yield tx
-        for line in tx.log_lines:
+            tx.execute("COMMIT" if commit else "ROLLBACK")
+        for line in tx.log_lines if commit else ():
             log.info(line)
-
-    @contextmanager
-    def rehearsal(self) -> Iterator[Tx]:
-        """A write that is always rolled back."""
-        with _errors_as_problems(), self._write_lock(), self._writer.connect() as connection:
-            connection.begin()  # never committed
-            yield Tx(self, connection)
 
     @contextmanager
     def exclusive(self) -> Iterator[sqlite3.Connection]:
@@ -152,15 +156,6 @@ class Database:
     def _write_lock(self) -> AbstractContextManager[None]:
         """Writers queue here, since SQLite's own busy handler is unfair and sleeps for up to 100 ms at a time."""
         return lock_in_turn(self.path.parent, LOCK_TIMEOUT)
-
-    def _begin(self, connection: sqlalchemy.Connection) -> None:
-        # An open connection goes on working with files that have been deleted, and all that it writes is lost.
-        file, wal = _inode(self.path), _inode(f"{self.path}-wal")
-        connection.info["wal"] = connection.info.get("wal") or wal
-        if (file, wal) != (self._inode, connection.info["wal"]):
-            raise DatabaseProblem(f"{self.path} was deleted or replaced while in use. Restart Shopdoor.")
-        # Python's sqlite3 would not begin until the first change, too late for a snapshot or for the write lock.
-        _driver(connection).execute(connection.get_execution_options().get("begin", "BEGIN"))
 
     def version(self) -> int:
         with self.read() as tx:
@@ -182,6 +177,13 @@ class Database:
         with _errors_as_problems(), closing(connect(self.path)) as connection:
             connection.execute("VACUUM INTO ?", [str(target)])
 
+    def rebuild(self) -> None:
+        """Write the file afresh: SQLite may keep a copy of a deleted address in the unused part of a page."""
+        with self.exclusive() as sqlite:  # no other writer gets in, so no later erasure is forgotten
+            sqlite.execute("VACUUM")
+            sqlite.execute("DELETE FROM markers WHERE name = 'rebuild_owed'")
+            sqlite.execute("REPLACE INTO markers VALUES ('rebuilt', ?)", [self.clock()])
+
     def empty_wal(self, timeout: float = 0) -> bool:
         """Truncate the WAL, which keeps old versions of pages. False if a reader was in the way until the timeout.
 
@@ -199,7 +201,7 @@ class Database:
 
     def close(self) -> None:
         """Drop the open connections. The next transaction opens another."""
-        self._engine.dispose()
+        self._pool.dispose()
 
 
 _FLOCK = struct.Struct("hhqqi")  # C's struct flock: type, whence, start, length, pid

@@ -12,7 +12,7 @@ from tempfile import NamedTemporaryFile
 from typing import BinaryIO, Literal
 
 from shopdoor import ASSETS
-from shopdoor.clock import Clock, is_future, system_clock
+from shopdoor.clock import Clock, system_clock
 from shopdoor.database import Database, try_lock
 from shopdoor.errors import Problem
 from shopdoor.keys import Keys
@@ -132,8 +132,7 @@ def clear_heartbeat(home: Path, name: Heartbeat) -> None:
         (home / HEARTBEATS / name).unlink()
 
 
-def last_heartbeat(home: Path, name: Heartbeat, now: int) -> int | None:
+def last_heartbeat(home: Path, name: Heartbeat) -> int | None:
     with suppress(OSError):
-        at = (home / HEARTBEATS / name).stat().st_mtime_ns // 10**6
-        return None if is_future(at, now) else at
+        return (home / HEARTBEATS / name).stat().st_mtime_ns // 10**6
     return None

@@ -132,7 +132,7 @@ def test_finding_customers(shop):
     admin, jo, joanna = shop.admin(), "jo_1985@example.org", "joanna@bücher.example"
 
     def search(text, **fields):
-        return admin.post("/admin/customers", email=text, **fields)
+        return admin.follow(admin.post("/admin/customers", email=text, **fields))
 
     assert listed(admin.open("/admin/customers")) == [joanna, jo, ANN]
     assert [listed(search(text)) for text in (" ANN", "o_", "%", "\0", "@Bücher.", "1985")] == [
@@ -140,7 +140,7 @@ def test_finding_customers(shop):
     ]  # fmt: skip
     assert [listed(search(text, state="disabled")) for text in ("", "jo")] == [[ANN], []]
     for text in (joanna, *shop.column("SELECT public_id FROM accounts WHERE id = 3")):
-        page = admin.follow(search(text))
+        page = search(text)
         assert f"<h1>{joanna}</h1>" in page.text and "xn--" not in page.text
     assert shop.events.count("searched") == 9
 
@@ -149,17 +149,24 @@ def test_the_list_of_customers_has_pages(shop):
     for number in range(30):
         shop.ask(f"c{number}@example.com")
     admin = shop.admin()
-    first = admin.post("/admin/customers", email="example")
-    second = admin.post("/admin/customers", email="example", before=re.search(r'"before" value="(\d+)', first.text)[1])
+    posted = admin.post("/admin/customers", email="example")
+    first = admin.follow(posted)
+    second = admin.open(re.search(r'href="([^"]+)">Older', first.text)[1].replace("&amp;", "&"))
+    assert "example" not in posted.location and listed(admin.open(posted.location)) == listed(first)
     assert listed(first) + listed(second) == [f"c{number}@example.com" for number in reversed(range(30))]
     assert "Older customers" not in second.text
 
 
 def test_an_address_with_no_account(shop):
     admin = shop.admin()
-    assert Page(admin.post("/admin/customers", email=ANN)).summary.startswith("There is no account for this address")
+    assert Page(admin.follow(admin.post("/admin/customers", email=ANN))).summary.startswith(
+        "There is no account for this address"
+    )
     shop.ask(ANN, signup=False)
-    assert "A password reset was asked for at 14:02" in Page(admin.post("/admin/customers", email=ANN)).summary
+    assert (
+        "A password reset was asked for at 14:02"
+        in Page(admin.follow(admin.post("/admin/customers", email=ANN))).summary
+    )
 
 
 def test_looking_at_a_customer_pushes_nothing_off_their_page(shop):
@@ -268,9 +275,21 @@ def test_audit_filters_and_paging(shop):
 def test_the_audit_filter_takes_an_address_or_the_shops_id_and_keeps_them_out_of_the_url(shop):
     shop.ask(ANN)
     admin = shop.admin()
-    for name in (ANN.upper(), *shop.column("SELECT public_id FROM accounts"), "1"):
+    for name in (ANN.upper(), *shop.column("SELECT public_id FROM accounts"), "#1"):
         assert admin.post("/admin/audit", account=name, admins="on").location == "/admin/audit?account=1&admins=on"
     assert "No one customer has that" in admin.post("/admin/audit", account=NEW).text
+
+
+def test_both_searches_know_an_imported_id_and_the_new_address_of_a_waiting_move(shop):
+    for email in (ANN, "bob@example.com"):
+        shop.customer(email)
+    shop.sql("UPDATE accounts SET external_id = '1' WHERE id = 2")
+    admin = shop.admin()
+    admin.post("/admin/customers/2/move", email=NEW)
+    for text in ("1", NEW):
+        assert admin.post("/admin/audit", account=text).location == "/admin/audit?account=2"
+    assert admin.post("/admin/customers", email=NEW).location == "/admin/customers/2"
+    assert "No one customer" in admin.post("/admin/audit", account="2").text
 
 
 def test_the_overview_shows_counts_and_a_chart(shop, server):
@@ -282,8 +301,7 @@ def test_the_overview_shows_counts_and_a_chart(shop, server):
     shop.customer("bob@example.com")
     page = shop.admin().open("/admin/")
     assert re.search(
-        "Customers 2.*New this week 1.*Unconfirmed 1.*Mail is flowing.*"
-        "Asked for 3.*Accepted 2.*Not sent 0.*Unknown 1.*Links used 2",
+        "Customers 2.*New this week 1.*Unconfirmed 1.*Asked for 3.*Accepted 2.*Not sent 0.*Unknown 1.*Links used 2",
         text_of(page),
     )
     assert not re.search("intent|lease", text_of(page), re.I)

@@ -1,5 +1,6 @@
 """Each alert is raised by its cause, with a remedy that fits, and clears by itself."""
 
+import json
 import sqlite3
 import threading
 from contextlib import closing
@@ -7,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from shopdoor.home import note_heartbeat
+from shopdoor.outbox import refusals
 from tests.support.shop import sign_up, wait_for
 
 ANN = "ann@example.com"
@@ -14,9 +16,15 @@ DAY = 86400
 
 
 def after(shop, seconds):
+    """The alerts, in a shop whose backups work."""
     shop.skip(seconds)
+    note_heartbeat(shop.path, "backed_up", shop.now())
     shop.send()
     return shop.alerts
+
+
+def health(shop):
+    return shop.visitor().open("/health").status_code
 
 
 def test_a_stopped_sender_and_old_mail(shop):
@@ -25,28 +33,43 @@ def test_a_stopped_sender_and_old_mail(shop):
     shop.ask(ANN)
     assert shop.alerts == []
     shop.skip(301)
-    assert shop.alerts == ["no_run", "mail_overdue"]
+    assert shop.alerts == ["no_run"]
     assert after(shop, 0) == []
 
 
-def test_a_queue_that_keeps_growing(shop, server):
-    server.fate = lambda recipient: "drop"
-    shop.configure(unknown_wait=3000)
-    for number in range(6):
-        assert "backlog_growing" not in shop.alerts
-        shop.ask(f"c{number}@example.com")
-        after(shop, 60)
-    assert shop.alerts == ["answers_missing", "backlog_growing"]
-    assert "CONNECTIONS" not in str(shop.remedies)
-    assert after(shop, 0) == ["answers_missing"]
+def test_mail_that_is_overdue_is_an_outage_only_while_none_leaves(shop, server):
+    shop.ask(ANN)
+    with shop.home.db.write() as tx:
+        refusals.set_fault(tx, "throttle", "rate", tx.now + 900_000)
+    assert (after(shop, 290), after(shop, 20), health(shop)) == ([], ["mail_overdue"], 503)
+    assert after(shop, 600) == []
+    sign_up(shop, 3)
+    shop.sql("UPDATE intents SET due_at = due_at - 301000")
+    assert (shop.alerts, health(shop)) == (["mail_late"], 200)
 
 
-def test_the_remedy_for_late_mail_names_a_throttle(shop, server):
-    shop.customer(ANN)
-    server.fate = lambda recipient: "454 Throttling failure"
-    sign_up(shop, 30)
-    after(shop, 301)
-    assert "higher rate" in shop.remedies["mail_overdue"]
+def test_a_link_that_expired_unsent_is_advice_for_a_day(shop):
+    shop.ask(ANN)
+    assert (after(shop, DAY + 1), health(shop), after(shop, DAY + 1)) == (["mail_late"], 200, [])
+
+
+def test_the_signup_cap_is_advice_also_when_it_opens_again(shop):
+    shop.configure(signup_mails_per_hour=6)
+    sign_up(shop, 20)
+    for seconds in (0, 600, 2900):
+        assert (after(shop, seconds), health(shop)) == (["flood"], 200)
+    shop.skip(200)
+    assert health(shop) == 200
+
+
+def test_status_shows_advice_and_exits_1_only_for_an_outage(shop):
+    assert shop.cli("status").returncode == 1
+    shop.send()
+    note_heartbeat(shop.path, "overloaded", shop.now())
+    status = shop.cli("status", "--json")
+    [alert] = json.loads(status.stdout)["alerts"]
+    assert (status.returncode, alert["name"], alert["level"]) == (0, "flood", "advice")
+    assert alert["message"] in shop.admin().open("/admin/").text
 
 
 def test_one_held_unknown(shop, server):
@@ -54,6 +77,7 @@ def test_one_held_unknown(shop, server):
     server.script.append("drop")
     shop.ask(ANN)
     assert (after(shop, 0), after(shop, 301)) == ([], ["unknown_unsettled"])
+    assert health(shop) == 200
     shop.visitor().open(server.mails[0].link)
     assert shop.alerts == []
 
@@ -63,7 +87,7 @@ def test_unknowns_in_a_row(shop, server):
     sign_up(shop, 2)
     assert after(shop, 0) == []
     shop.ask(ANN)
-    assert after(shop, 0) == ["answers_missing"]
+    assert after(shop, 0) == ["transport_failing"]
     shop.ask("bob@example.com")
     assert after(shop, 0) == []
 
@@ -71,7 +95,7 @@ def test_unknowns_in_a_row(shop, server):
 def test_an_opened_link_is_an_answer(shop, server):
     server.script.extend(["drop"] * 3)
     sign_up(shop, 3)
-    assert after(shop, 0) == ["answers_missing"]
+    assert after(shop, 0) == ["transport_failing"]
     shop.visitor().open(server.mails[0].link)
     assert shop.alerts == []
 
@@ -86,7 +110,7 @@ def test_a_server_that_hangs(shop, server):
         wait_for(lambda: len(server.mails) == 3)
         assert shop.alerts == []
         shop.skip(61)
-        assert shop.alerts == ["answers_missing"]
+        assert shop.alerts == ["transport_failing"]
     finally:
         server.release()
         run.join()
@@ -110,18 +134,30 @@ def test_a_damaged_table_is_found_before_a_customer_finds_it(shop, table):
     assert shop.visitor().open("/health").status_code == 503
 
 
-def test_the_rehearsal_leaves_nothing_behind(shop):
+def test_the_trial_of_the_forms_leaves_nothing_behind(shop):
     shop.send()
     assert shop.sql("SELECT * FROM accounts") == shop.sql("SELECT * FROM limits") == shop.events == []
 
 
-def test_a_failed_page_and_stopped_backups(shop):
-    for name in ("form_failed", "backed_up"):
-        note_heartbeat(shop.path, name, shop.now())
-    assert after(shop, 0) == ["forms_failing"]
-    assert (after(shop, 2 * DAY - 60), after(shop, 120)) == ([], ["backups_stopped"])
-    note_heartbeat(shop.path, "backed_up", shop.now())
-    assert shop.alerts == []
+def test_a_failing_database_is_an_outage_until_the_forms_work_again(shop):
+    shop.send()
+    note_heartbeat(shop.path, "form_failed", shop.now())
+    assert (shop.alerts, health(shop), after(shop, 0)) == (["forms_failing"], 503, [])
+
+
+def test_a_page_that_crashed_once_is_advice(shop):
+    note_heartbeat(shop.path, "page_failed", shop.now())
+    assert (after(shop, 0), health(shop), after(shop, 3601)) == (["crashes"], 200, [])
+
+
+@pytest.mark.parametrize("has_worked", [True, False])
+def test_two_days_without_a_backup(shop, has_worked):
+    after(shop, 0) if has_worked else shop.send()
+    for seconds, raised in [(2 * DAY - 60, []), (120, ["backups_stopped"])]:
+        shop.skip(seconds)
+        shop.send()
+        assert (shop.alerts, health(shop)) == (raised, 200)
+    assert after(shop, 0) == []
 
 
 def mail_links(shop, server, domain, mails, opened):
@@ -135,7 +171,7 @@ def mail_links(shop, server, domain, mails, opened):
 def test_links_that_nobody_opens(shop, server, mails, opened, raised):
     mail_links(shop, server, "example.com", mails, opened)
     assert after(shop, 3000) == [], "too fresh to have been read"
-    assert after(shop, 700) == ["links_unused"] * raised
+    assert after(shop, 700) == ["links_unused"] * raised and health(shop) == 200
     assert "links_unused" not in after(shop, 7 * DAY)
 
 

@@ -1,9 +1,15 @@
-"""The clock runs ahead for some minutes, and is then put right."""
+"""The clock jumps ahead or steps back, and may then be put right."""
+
+import threading
 
 import pytest
 
-from shopdoor.outbox import faults, leases
-from tests.support.shop import OTHER_PASSWORD
+from shopdoor.accounts import requests
+from shopdoor.outbox import refusals
+from shopdoor.outbox.intents import Request
+from shopdoor.outbox.leases import Lease
+from shopdoor.sending.run import Run
+from tests.support.shop import OTHER_PASSWORD, wait_for
 
 ANN, BOB, CAT = "ann@example.com", "bob@example.com", "cat@example.com"
 DAY = 86400
@@ -48,7 +54,42 @@ def test_whoever_asks_again_gets_a_mail(shop, server, ahead, sender_first):
     assert shop.alerts == []
 
 
-def test_no_link_or_sign_in_outlives_its_lifetime(shop, server, ahead):
+@pytest.mark.parametrize("minutes", [1, 6, 30, 60, 90, 23 * 60])
+def test_a_step_back_of_under_a_day_ends_nothing_and_holds_up_no_mail(shop, server, minutes):
+    ann = shop.customer(ANN)
+    server.refusals[CAT] = "450 Greylisted"
+    for address in (BOB, CAT, "served@example.com"):
+        shop.ask(address)
+    shop.send()
+    shop.skip(600)
+    server.refusals.clear(), server.mails.clear()
+    for address in (ANN, BOB, "new@example.com"):
+        shop.ask(address)
+    shop.skip(-60 * minutes)
+    shop.send()
+    assert sorted(mail.to for mail in server.mails) == [ANN, BOB, CAT, "new@example.com"]
+    assert ann.email == ANN and shop.alerts == []
+    assert {shop.visitor().use(mail).status_code for mail in server.mails} == {302}
+
+
+def test_a_run_that_stays_notices_a_step_back(shop, server):
+    run = Run(shop.home, stay=60)
+    thread = threading.Thread(target=run.run)
+    thread.start()
+    try:
+        wait_for(lambda: server.connections)
+        with shop.home.db.write() as tx:
+            requests.request_link(tx, shop.home, ANN, "client", Request(), signup=True)
+            shop.skip(-3600)
+        wait_for(lambda: server.mails)
+    finally:
+        run.stop()
+        thread.join()
+    assert shop.column("SELECT state FROM leases") == ["released"]
+
+
+@pytest.mark.parametrize("ahead", [2 * DAY, 366 * DAY])
+def test_what_was_made_over_a_day_ahead_ends(shop, server, ahead):
     shop.customer(ANN)
     shop.skip(ahead)
     shop.ask(ANN, signup=False)
@@ -70,6 +111,7 @@ def test_a_right_password_is_not_locked_out(shop, ahead):
     for _ in range(11):
         shop.visitor().sign_in(ANN, "wrong")
     shop.skip(900 - ahead)
+    shop.send()
     assert shop.visitor().sign_in(ANN).status_code == 302
 
 
@@ -77,12 +119,13 @@ def test_killed_runs_and_a_pause_stop_no_sending(shop, server, ahead):
     shop.send()
     shop.skip(ahead)
     with shop.home.db.write() as tx:
-        faults.report(tx, "rate", "rate")
+        refusals.set_fault(tx, "throttle", "rate")
         for _ in range(3):
-            leases.take(tx, 30_000, 0)
+            Lease(30).take(tx)
     shop.skip(600 - ahead)
-    assert shop.alerts == ["no_run"]
     shop.ask(CAT)
+    shop.send()
+    shop.skip(60)
     shop.send()
     assert len(server.mails) == 1
     shop.skip(3600)
@@ -115,7 +158,7 @@ def test_a_clock_that_ran_ahead_for_hours_is_recovered_from_an_hour_after(shop, 
         shop.send()
     with shop.home.db.write() as tx:
         for _ in range(3):
-            leases.take(tx, 30_000, 0)
+            Lease(30).take(tx)
     shop.skip(-DAY)
     shop.ask(CAT)
     for _ in range(2):

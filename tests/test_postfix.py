@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from shopdoor.transports.contract import Question
-from shopdoor.transports.postfix_log import look_up
+from shopdoor.transports.postfix_log import delivery_reports, look_up
 from tests.support.shop import free_port, is_listening, program, sign_up, wait_for
 
 KEY = "00ff" * 8
@@ -58,6 +58,29 @@ def test_what_the_lines_prove(tmp_path, style, texts, expected):
     assert evidence(tmp_path / "log") == expected
 
 
+def report(log):
+    [found] = delivery_reports(log, [Question(1, KEY, 0, 0, "A1B2C3")])
+    return found[1:]
+
+
+@pytest.mark.parametrize(
+    ("code", "category"),
+    [("5.4.1", "address"), ("5.4.4", "address"), ("5.2.2", "mailbox_full"), ("5.4.7", "unreachable")],
+)
+def test_the_cause_of_a_bounce(tmp_path, code, category):
+    bounce = f"smtp[3]: A1B2C3: to=<a@b.c>, relay=none, dsn={code}, status=bounced (x)"
+    (tmp_path / "log").write_text(lines([NAMED, QUEUED, bounce]))
+    assert report(tmp_path / "log") == ("bounced", category, code)
+
+
+@pytest.mark.parametrize("relay", ["127.0.0.1[127.0.0.1]:10024", "spamfilter"])
+def test_behind_a_content_filter_the_fate_is_under_the_second_id(tmp_path, relay):
+    filtered = f"smtp[3]: A1B2C3: to=<a@b.c>, relay={relay}, dsn=2.0.0, status=sent (250 ok)"
+    bounce = "smtp[3]: D4E5F6: to=<a@b.c>, relay=mx.b.c[192.0.2.1]:25, dsn=5.1.1, status=bounced (x)"
+    (tmp_path / "log").write_text(lines([NAMED, QUEUED, NAMED.replace("A1B2C3", "D4E5F6"), filtered, bounce]))
+    assert report(tmp_path / "log") == ("bounced", "address", "5.1.1")
+
+
 def test_an_earlier_attempts_cancellation_proves_nothing_about_this_one(tmp_path):
     (tmp_path / "log").write_text(lines([NAMED, "cleanup[1]: A1B2C3: removed (canceled)"], ago=400))
     assert evidence(tmp_path / "log") == []
@@ -88,7 +111,7 @@ def test_an_unreadable_log_raises_an_alert_and_sending_goes_on(shop, server, tmp
     shop.send()
     shop.skip(301)
     shop.send()
-    assert (len(server.mails), shop.alerts) == (1, ["lookup_failing"])
+    assert (len(server.mails), shop.alerts) == (1, ["unknown_unsettled"])
     (tmp_path / "log").touch()
     shop.send()
     assert shop.alerts == []

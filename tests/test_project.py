@@ -6,11 +6,11 @@ import re
 import pytest
 
 from shopdoor.cli import main
-from shopdoor.monitoring.alerts import CHECKS
+from shopdoor.monitoring.alerts import ADVICE, OUTAGES
 from shopdoor.settings import FIELDS
 from tests.support.shop import ROOT
 
-LAYERS = ["transports", "outbox", "accounts", "sending", "monitoring", "data", "web", "install", "cli", "__main__"]
+LAYERS = ["transports", "outbox", "accounts", "monitoring", "sending", "data", "web", "install", "cli", "__main__"]
 KEPT_OUT = {
     "transports": ("shopdoor.database", "shopdoor.home", "shopdoor.outbox"),
     **dict.fromkeys(LAYERS[:-4], ("flask", "click")),
@@ -43,8 +43,9 @@ def test_the_views_hold_no_sql():
     assert not [file for file in ROOT.glob("shopdoor/web/**/*.py") if re.search(r"\btx\.\w+\(", file.read_text())]
 
 
-def test_only_the_outbox_holds_sql_on_its_tables():
-    sql = r"(FROM|JOIN|INTO|UPDATE) (intents|payloads|attempts|resolutions|leases|faults|signup_mails)\b"
+def test_only_the_outbox_changes_its_tables():
+    """Apart from retention and the repair of a wrong clock."""
+    sql = r"(DELETE FROM|INTO|UPDATE) (intents|payloads|attempts|resolutions|leases|faults|link_mails)\b"
     files = [file for file in ROOT.glob("shopdoor/**/*.py") if file.parent.name != "outbox"]
     assert [file for file in files if re.search(sql, file.read_text())] == []
 
@@ -59,7 +60,7 @@ def test_every_command_setting_page_and_alert_is_documented(shop):
     ]
     assert [name for name in names if name not in reference] == []
     assert [path for path in paths if not re.match("/static|.*<", path) and f"`{path}`" not in manual] == []
-    alerts = [check.__name__ for check in CHECKS]
+    alerts = [check.__name__ for check in OUTAGES + ADVICE]
     assert alerts and [alert for alert in alerts if f"`{alert}`" not in mail] == []
 
 

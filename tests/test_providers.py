@@ -80,7 +80,7 @@ def test_a_refused_mail_with_new_words_gets_a_new_key(shop, resend):
     shop.send()
     assert shop.alerts == ["transport_failing"]
     shop.configure(mail_from="shop@example.org")
-    shop.send()
+    send_over(shop, 15)
     assert len({headers["Idempotency-Key"] for headers, _ in resend.posts}) == 2
 
 
@@ -99,17 +99,17 @@ def test_a_burst_drains_at_the_providers_rate(shop, resend):
     resend.per_second = 10
     for number in range(60):
         shop.ask(f"c{number}@example.com")
-    result = shop.cli("send")
-    assert (result.stderr, len(resend.mails), shop.alerts) == ("", 60, [])
-    assert len(resend.posts) <= 60 + 20
+    send_over(shop, 0, 60, 60)
+    assert (len(resend.mails), shop.alerts) == (60, []) and len(resend.posts) < 2 * 60
 
 
 def test_a_rate_limit_that_never_lifts_raises_an_alert(shop, resend):
-    resend.script.extend([(429, {"name": "rate_limit_exceeded"}, [("Retry-After", "100")])] * 3)
+    resend.script.extend([(429, {"name": "rate_limit_exceeded"}, [("Retry-After", "100")])] * 30)
     shop.ask(ANN)
+    sign_up(shop, 2)
     send_over(shop, 0, 200)
-    assert shop.alerts == [] and "the provider has asked us to pause until" in shop.explanation(ANN)
-    send_over(shop, 101)
+    assert shop.alerts == [] and "the provider has asked us to pause" in shop.explanation(ANN)
+    send_over(shop, 101, 101, 101)
     assert shop.alerts == ["transport_failing"]
 
 
@@ -117,8 +117,9 @@ def test_a_corrected_key_is_not_told_as_a_second_request(shop, resend):
     shop.configure(api_key="wrong")
     shop.ask(ANN)
     shop.send()
+    assert shop.alerts == ["transport_failing"]
     shop.configure(api_key=providers.KEY)
-    shop.send()
+    send_over(shop, 15)
     told = shop.explanation(ANN)
     assert "the login was refused" in told and "copies" not in told and "asked for again, so" not in told
 
@@ -147,7 +148,7 @@ def test_a_long_retry_after_holds_for_the_next_run_too(shop, resend):
     [
         ("resend", (401, {"name": "missing_api_key"}), "not_sent", "login"),
         ("resend", (422, {"message": "Invalid `to` field."}), "not_sent", "recipient"),
-        ("resend", (422, {"message": "Invalid `from` field."}), "not_sent", "policy"),
+        ("resend", (422, {"message": "Invalid `from` field."}), "not_sent", "rejected"),
         ("resend", (429, {"name": "daily_quota_exceeded"}), "not_sent", "quota"),
         ("resend", (409, {"name": "something_new"}), "unknown", "error"),
         ("postmark", (200, {"MessageID": "a-1", "Message": "accepted, but delayed"}), "accepted", None),
@@ -155,10 +156,12 @@ def test_a_long_retry_after_holds_for_the_next_run_too(shop, resend):
         ("postmark", (200, b"[]"), "unknown", "garbled"),
         ("postmark", (422, {"ErrorCode": 406}), "not_sent", "recipient"),
         ("postmark", (422, {"ErrorCode": 300, "Message": "Invalid 'To' address"}), "not_sent", "recipient"),
-        ("postmark", (422, {"ErrorCode": 300, "Message": "Invalid 'From' address"}), "not_sent", "policy"),
+        ("postmark", (422, {"ErrorCode": 300, "Message": "Invalid 'From' address"}), "not_sent", "rejected"),
         ("postmark", (422, {"ErrorCode": 400}), "not_sent", "sender"),
         ("postmark", (401, b""), "not_sent", "login"),
-        ("postmark", (503, b""), "not_sent", "maintenance"),
+        ("postmark", (503, b""), "unknown", "error"),
+        ("resend", (451, {"name": "security_error"}), "not_sent", "rejected"),
+        ("resend", (422, {"name": "invalid_from_address"}), "not_sent", "sender"),
         ("postmark", (422, {"ErrorCode": 100}), "not_sent", "maintenance"),
         ("postmark", (500, b""), "unknown", "error"),
         ("postmark", (302, b""), "unknown", "error"),
@@ -213,7 +216,7 @@ def test_a_failed_or_careless_search_is_no_evidence(shop, postmark, mode):
     for address in ("bob@example.com", ANN):
         shop.ask(address)
         shop.send()
-    assert (shop.resolutions, shop.alerts) == ([], ["lookup_failing"] if mode == "broken" else [])
+    assert (shop.resolutions, shop.alerts) == ([], ["unknown_unsettled"] if mode == "broken" else [])
     send_over(shop, 301, 1)
     assert (shop.resolutions, shop.alerts) == (["resubmitted"], [])
 
@@ -240,14 +243,23 @@ def test_look_ups_back_off(shop, postmark):
     assert len(postmark.searches) == 2, "one look, of two searches"
 
 
-@pytest.mark.parametrize("answer", [(503, b"Back soon"), (422, {"ErrorCode": 100}), (500, {"ErrorCode": 100})])
+@pytest.mark.parametrize("answer", [(503, {"ErrorCode": 100}), (422, {"ErrorCode": 100}), (500, {"ErrorCode": 100})])
 def test_postmarks_maintenance_means_not_sent(shop, postmark, answer):
     postmark.script.append(answer)
     shop.ask(ANN)
     shop.send()
     assert (shop.outcomes, shop.alerts) == (["not_sent"], ["transport_failing"])
-    shop.send()
+    send_over(shop, 15)
     assert (len(postmark.mails), shop.alerts) == (1, [])
+
+
+def test_a_full_mailbox_in_a_hard_bounce_is_not_a_missing_address(shop, postmark):
+    shop.ask(ANN)
+    shop.send()
+    postmark.bounce(postmark.mails[0], "HardBounce", 1)
+    postmark.bounces[0]["Details"] = "smtp;552 5.2.2 over quota"
+    shop.send()
+    assert shop.column("SELECT category FROM deliveries") == ["mailbox_full"]
 
 
 def test_postmarks_bounces_are_recorded_and_change_no_outcome(shop, postmark):

@@ -45,7 +45,7 @@ def test_a_stranger_goes_with_its_intent_and_an_unconfirmed_account_after_a_week
 
 
 def test_no_byte_of_an_expired_address_or_payload_stays(shop):
-    shop.configure(signup_mails_per_hour=1)
+    shop.configure(link_mails_per_hour=1)
     addresses = [f"gone-{number * 7919 % 1500}@example.com" for number in range(1500)]
     for address in addresses:
         shop.ask(address, signup=False)
@@ -64,7 +64,7 @@ def test_attempts_and_audit_each_keep_their_own_schedule(shop, server):
     an_hour_after(shop, 30 * DAY - 2 * HOUR)
     assert rows(shop, *outbox, "audit", "limits") == [1, 1, 1, 2, 0]
     an_hour_after(shop, 2 * HOUR)
-    assert rows(shop, *outbox, "audit", "signins", "signup_mails", "leases") == [0, 0, 0, 2, 0, 0, 4]
+    assert rows(shop, *outbox, "audit", "signins", "link_mails", "leases") == [0, 0, 0, 2, 0, 0, 4]
     assert not any(shop.counts.values())
     an_hour_after(shop, 335 * DAY)
     assert rows(shop, "audit", "accounts") == [0, 1]

@@ -36,7 +36,7 @@ def test_the_last_statement_is_refused(shop, server, statements):
     shop.ask("ann@example.com")
     shop.ask("stranger@example.com", signup=False)
     shop.send()
-    for statement in ["INSERT INTO leases VALUES (2, 'held', 0, 0, 0, 0)", *statements[:-1]]:
+    for statement in ["INSERT INTO leases VALUES (2, 'held', 0, 0, 0)", *statements[:-1]]:
         shop.sql(statement)
     with pytest.raises(sqlite3.IntegrityError):
         shop.sql(statements[-1])

@@ -11,7 +11,7 @@ PAGE = "/admin/second-factor"
 
 
 def proposed(page):
-    return re.search(r'name="secret" value="(\w+)"', page.text)[1]
+    return re.search(r"into it: <code>(.*?)<", page.text)[1].replace(" ", "")
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def code(shop):
     def code(ahead=0):
         return pyotp.TOTP(secret).at(shop.now() // 1000 + ahead)
 
-    assert "It is on" in text_of(admin.follow(admin.post(PAGE, secret=secret, code=code(), password=PASSWORD)))
+    assert "It is on" in text_of(admin.follow(admin.post(PAGE, code=code(), password=PASSWORD)))
     assert not shop.files_holding(secret)
     shop.skip(120)
     return code
@@ -37,10 +37,10 @@ def test_turning_it_on_needs_the_password_and_a_code_and_ends_other_sign_ins(sho
     admin, other = shop.admin(), shop.visitor()
     other.post("/admin/login", email=ADMIN, password=PASSWORD)
     secret = proposed(admin.open(PAGE))
-    right = {"secret": secret, "code": pyotp.TOTP(secret).now(), "password": PASSWORD}
+    right = {"code": pyotp.TOTP(secret).now(), "password": PASSWORD}
     for wrong in ({"code": "é"}, {"password": OTHER_PASSWORD}):
         assert proposed(admin.post(PAGE, **right | wrong)) == secret, "what was scanned stays good"
-    assert proposed(admin.post(PAGE, **right | {"secret": "!"})) != secret
+    assert proposed(admin.open(PAGE)) == secret != proposed(shop.admin().open(PAGE))
     assert sign_in(shop) == 302
     assert admin.post(PAGE, **right).status_code == 302
     assert (admin.open("/admin/").status_code, other.open("/admin/").status_code) == (200, 302)
@@ -65,7 +65,7 @@ def test_guesses_are_limited_though_the_password_is_right(shop, code):
 def test_only_the_command_line_resets_it(shop, code):
     admin, secret = shop.visitor(), pyotp.random_base32()
     admin.post("/admin/login", email=ADMIN, password=PASSWORD, code=code())
-    admin.post(PAGE, secret=secret, code=pyotp.TOTP(secret).at(shop.now() // 1000), password=PASSWORD)
+    admin.post(PAGE, code=pyotp.TOTP(secret).at(shop.now() // 1000), password=PASSWORD)
     shop.cli("admin", "add", ADMIN, "--password-stdin", stdin=PASSWORD)
     assert (sign_in(shop), sign_in(shop, code(30))) == (200, 302)
     assert "no admin with that address" in shop.cli("admin", "reset-second-factor", "bob@example.com").stderr

@@ -6,14 +6,13 @@ import sqlite3
 import threading
 import time
 
-import pytest
 from sqlalchemy import event
 
 from shopdoor.accounts import requests
-from shopdoor.outbox import leases
 from shopdoor.outbox.intents import Request
+from shopdoor.outbox.leases import Lease
 from tests.support.mail_server import MailServer
-from tests.support.shop import free_port, sign_up, wait_for
+from tests.support.shop import StillShop, free_port, sign_up, wait_for
 
 ANN = "ann@example.com"
 
@@ -27,13 +26,10 @@ def test_a_healthy_run_takes_one_lease_and_prints_nothing(shop, server):
 
 
 def test_connections_follow_the_backlog(shop, server):
-    shop.send()
-    assert server.connections == 0
     shop.ask(ANN)
     shop.send()
-    shop.ask(ANN)
     shop.send()
-    assert server.connections == 1, "a double click opens none"
+    assert (server.connections, len(server.mails)) == (1, 1), "the check and the mail share one"
     server.fate = lambda recipient: 0.2
     sign_up(shop, 40)
     shop.send()
@@ -72,24 +68,6 @@ def test_an_outage_adds_no_attempts_raises_an_alert_and_loses_nothing(shop, serv
     assert shop.visitor().open("/health").text == "ok\n"
 
 
-def test_a_temporary_refusal_backs_off_until_the_link_expires(shop, server):
-    server.refusals[ANN] = "450 4.2.0 Greylisted"
-    shop.ask(ANN)
-    shop.send()
-    for tries, wait in enumerate([15, 30, 60, 120, 240, 480, 900, 900], 1):
-        shop.skip(wait - 3)
-        shop.send()
-        assert len(shop.outcomes) == tries
-        shop.skip(3)
-        shop.send()
-    shop.skip(86400)
-    shop.send()
-    assert (shop.outcomes, shop.alerts) == (["not_sent"] * 9, ["expired_unsent"])
-    shop.skip(3601)
-    shop.send()
-    assert shop.alerts == []
-
-
 def test_a_refused_recipient_ends_that_mail_alone(shop, server):
     shop.configure(connections=1)
     server.refusals[ANN] = f"550 5.1.1 <{ANN}>: no such user"
@@ -98,30 +76,8 @@ def test_a_refused_recipient_ends_that_mail_alone(shop, server):
     for _ in range(2):
         shop.send()
         shop.skip(90000)
-    assert (shop.outcomes, shop.alerts) == (["not_sent", "accepted"], ["no_run"])
+    assert (shop.outcomes, shop.alerts) == (["not_sent", "accepted"], ["no_run", "backups_stopped"])
     assert shop.files_holding("no such user") == []
-
-
-@pytest.mark.parametrize(
-    ("refused", "reply"),
-    [
-        ("shop@example.com", "553 5.7.1 Sender not yours"),
-        (ANN, "554 5.7.1 Relay access denied"),
-        (ANN, "550 5.1.0 <shop@example.com>: Sender address rejected: User unknown"),
-        (ANN, "550 SMTP AUTH is required on this port"),
-        (ANN, "553 that domain is not among my rcpthosts"),
-        (ANN, "554 5.2.252 SendAsDenied"),
-        (ANN, "550 5.1.90 You have reached your daily limit"),
-    ],
-)
-def test_a_refusal_that_faults_the_shop_keeps_the_mail(shop, server, refused, reply):
-    server.refusals[refused] = reply
-    shop.ask(ANN)
-    shop.send()
-    assert (shop.outcomes, shop.alerts) == (["not_sent"], ["transport_failing"])
-    server.refusals.clear()
-    shop.send()
-    assert (len(server.mails), shop.alerts) == (1, [])
 
 
 def test_a_refused_sender_does_not_try_the_whole_queue(shop, server):
@@ -129,31 +85,6 @@ def test_a_refused_sender_does_not_try_the_whole_queue(shop, server):
     sign_up(shop, 50)
     shop.send()
     assert 1 <= len(shop.outcomes) <= 12
-
-
-def test_one_barred_address_raises_no_alert_while_other_mail_leaves(shop, server):
-    server.refusals[ANN] = "550 5.4.1 Recipient address rejected: Access denied"
-    shop.configure(connections=1)
-    shop.ask(ANN)
-    sign_up(shop, 1)
-    for _ in range(2):
-        shop.send()
-        shop.skip(60)
-    assert (shop.outcomes, shop.alerts) == (["not_sent", "accepted", "not_sent", "not_sent"], [])
-    assert shop.column("SELECT reason FROM attempts") == ["policy", None, "barred", "barred"]
-
-
-@pytest.mark.parametrize(("customers", "seconds"), [(2, 1201), (3, 301), (199, 301)])
-def test_a_server_that_defers_everything_raises_an_alert(shop, server, customers, seconds):
-    server.fate = lambda recipient: "451 4.3.0 Local error"
-    sign_up(shop, customers)
-    shop.send()
-    shop.skip(seconds - 30)
-    shop.send()
-    assert shop.alerts == []
-    shop.skip(30)
-    shop.send()
-    assert shop.alerts == ["transport_failing", *["mail_overdue"] * (customers > 100)]
 
 
 def test_an_unreadable_payload_closes_its_intent_and_holds_up_nothing(shop, server):
@@ -169,6 +100,8 @@ def test_a_broken_template_keeps_its_mail_and_holds_up_no_other(shop, server):
     shop.customer(ANN)
     (shop.path / "templates/mail").mkdir()
     (shop.path / "templates/mail/reset.txt").write_text("I forgot to put it in")
+    shop.send()
+    assert shop.alerts == ["template_broken"], "before any customer meets it"
     shop.ask(ANN)
     sign_up(shop, 1)
     shop.send()
@@ -194,20 +127,51 @@ def test_asking_again_is_absorbed_or_gets_the_same_link_in_a_new_mail(shop, serv
     assert first.id != second.id
 
 
-def test_an_account_gets_three_mails_an_hour_and_six_a_day_unconfirmed(shop, server):
+def minutes_mailed(shop, server, minutes, signup=False):
+    """Somebody asks for Ann every other minute."""
+    mailed = []
+    for minute in range(0, minutes, 2):
+        shop.ask(ANN, signup)
+        server.mails.clear()
+        shop.send()
+        mailed += [minute] * len(server.mails)
+        shop.skip(120)
+    return mailed
+
+
+def test_a_links_first_three_mails_go_at_once_and_later_ones_are_spaced(tmp_path, server, cleanup):
+    shop = cleanup(StillShop(tmp_path / "home", server))
+    shop.customer(ANN)
+    shop.skip(3600)
+    assert minutes_mailed(shop, server, 64) == [0, 2, 4, 20, 36, 52, 54, 56, 58]
+
+
+def test_a_held_request_is_mailed_before_its_link_runs_out(shop, server):
+    shop.customer(ANN)
+    for seconds in (45 * 60, 120, 120, 300):
+        shop.ask(ANN, signup=False)
+        shop.send()
+        shop.skip(seconds)
+    assert len(server.mails) == 1 + 3
+    shop.send()
+    assert shop.visitor().use(server.mails[4]).status_code == 302
+
+
+def test_an_unconfirmed_address_gets_six_mails_a_day(shop, server):
     shop.configure(verify_lifetime=3 * 86400)
-    for sent_by_then in (3, 6, 6):
-        for _ in range(5):
-            shop.ask(ANN)
-            shop.send()
-            shop.skip(61)
-        assert len(server.mails) == sent_by_then
-        shop.skip(3600)
+    assert len(minutes_mailed(shop, server, 120, signup=True)) == 6 and shop.alerts == []
+    shop.skip(86400 - 7200)
     shop.send()
-    assert shop.alerts == []
-    shop.skip(86400 - 3 * 3600)
-    shop.send()
-    assert len(server.mails) == 7, "the last request waited its turn"
+    assert len(server.mails) == 1, "the last request waited its turn"
+
+
+def test_mail_to_one_address_holds_back_none_to_another(shop, server):
+    shop.customer(ANN)
+    minutes_mailed(shop, server, 10)
+    for typed in ("mistyped@example.com", "right@example.com"):
+        shop.admin().post("/admin/customers/1/move", email=typed)
+        shop.send()
+    assert [mail.to for mail in server.mails] == ["mistyped@example.com", "right@example.com"]
 
 
 def test_the_signup_cap_holds_back_signups_alone(shop, server):
@@ -221,7 +185,7 @@ def test_the_signup_cap_holds_back_signups_alone(shop, server):
     shop.skip(301)
     shop.send()
     assert len(server.mails) == 7, "the reset and the resubmission"
-    assert shop.alerts == ["signup_cap"]
+    assert shop.alerts == ["flood"]
     assert "A bot may be signing up strangers" in shop.admin().open("/admin/").text
     shop.skip(3600)
     shop.send()
@@ -260,12 +224,12 @@ def test_a_run_that_finds_three_live_leases_exits_quietly(shop, server):
     shop.ask(ANN)
     with shop.home.db.write() as tx:
         for _ in range(3):
-            leases.take(tx, 30_000, 0)
+            Lease(30).take(tx)
     result = shop.cli("send")
     assert (result.returncode, result.stdout + result.stderr, server.mails) == (0, "", [])
     shop.skip(31)
     shop.send()
-    assert (len(server.mails), shop.alerts) == (1, ["leases_recovered"])
+    assert (len(server.mails), shop.alerts) == (1, ["crashes"])
 
 
 def test_an_acknowledgement_outlasts_a_locked_database(shop, server, monkeypatch):
@@ -352,7 +316,7 @@ def test_an_idle_run_does_not_read_the_history(shop):
     thousands = []
     shop.home.db.close()
     event.listen(
-        shop.home.db._engine,
+        shop.home.db._pool,
         "connect",
         lambda sqlite, _: sqlite.set_progress_handler(lambda: thousands.append(1), 1000),
     )
@@ -366,7 +330,7 @@ def test_a_run_that_has_had_its_minute_leaves_the_queue_to_the_next(shop, server
     first = shop.start_sender("--stay", 0.1, connections=1)
     wait_for(lambda: server.mails)
     with shop.home.db.write() as tx:
-        leases.take(tx, 60_000, 0)
+        Lease(60).take(tx)
     assert first.wait(20) == 0
     assert set(shop.outcomes) == {"accepted"} and len(server.mails) < 130
 

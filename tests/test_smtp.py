@@ -16,7 +16,7 @@ from shopdoor.settings import build_settings
 from shopdoor.transports import transport_for
 from shopdoor.transports.contract import Mail, Unavailable
 from shopdoor.transports.mime import serialise
-from shopdoor.transports.smtp_replies import Reply, refusal
+from shopdoor.transports.smtp import Reply, refusal
 from tests.support.mail_server import MailServer
 from tests.support.shop import BASICS, free_port
 
@@ -174,21 +174,23 @@ def test_a_failing_quit_changes_nothing(reply):
     [
         ("RCPT", "550 5.1.1 <a@b.c>: User unknown in relay recipient table", "recipient"),
         ("RCPT", "550 <relay@b.c> no such user", "recipient"),
-        ("RCPT", "552 5.2.2 Mailbox full", "recipient"),
+        ("RCPT", "552 5.2.2 Mailbox full", "mailbox_full"),
         ("RCPT", "452 4.2.2 Over quota", "busy"),
         ("RCPT", "550 relay not permitted", "policy"),
         ("RCPT", "454 4.7.1 Relay access denied", "policy"),
         ("RCPT", "553 5.1.8 Sender address rejected", "policy"),
-        ("RCPT", "450 4.1.8 Sender address rejected: Domain not found", "policy"),
-        ("RCPT", "530 Must log in", "policy"),
-        ("END", "550 5.4.5 Daily user sending limit exceeded", "policy"),
-        ("END", "554 Message rejected: address is not verified", "policy"),
+        ("RCPT", "550 5.4.1 Recipient address rejected: Access denied", "recipient"),
+        ("RCPT", "530 Must log in", "barred"),
+        ("END", "550 5.4.5 Daily user sending limit exceeded", "quota"),
+        ("END", "554 Message rejected: address is not verified", "rejected"),
+        ("END", "552 5.2.2 Mailbox quota exceeded", "rejected"),
+        ("MAIL", "550 5.7.30 Basic authentication is not supported", "passwords_off"),
         ("MAIL", "530 5.7.0 Authentication required", "login"),
         ("MAIL", "550 no", "sender"),
     ],
 )
-def test_whose_fault_a_refusal_is(phase, text, reason):
-    assert refusal(phase, Reply(int(text[:3]), text), "shop@example.com").reason == reason
+def test_what_one_reply_says(phase, text, reason):
+    assert refusal(phase, Reply(int(text[:3]), text)) == reason
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "LOGIN"])
@@ -221,6 +223,8 @@ def test_there_is_no_fallback_to_plaintext(server):
     [
         ("AUTH", b"454 4.7.0 Temporary authentication failure\r\n", "login_busy"),
         ("AUTH", b"535 5.7.8 No\r\n", "login"),
+        ("AUTH", b"535 5.7.139 Authentication unsuccessful, basic authentication is disabled\r\n", "passwords_off"),
+        ("AUTH", b"535 5.7.139 Authentication unsuccessful, the user credentials were incorrect\r\n", "login"),
         ("EHLO", b"250-hello\r\n250 AUTH XOAUTH2 GSSAPI\r\n", "no_mechanism"),
         ("EHLO", b"250 hello\r\n", "no_mechanism"),
     ],

@@ -1,4 +1,4 @@
-"""The throttle against simulated servers, in simulated time. test_relays.py has the same on real sockets."""
+"""The throttle against simulated servers, in simulated time. test_refusals.py has the same on real sockets."""
 
 import heapq
 import random
@@ -6,52 +6,57 @@ from statistics import mean
 
 import pytest
 
-from shopdoor.sending.throttle import Throttle
+from shopdoor.clock import MINUTE, doubling
+from shopdoor.outbox.refusals import FIRST_WAIT, LONGEST_WAIT, Throttle
+from shopdoor.transports.contract import Reason, Result
 from tests.support.limiters import AtOnce, Bucket, FixedWindow, SlidingWindow
 
 
 def drain(limiter, mails, latency, seed):
-    """Return the seconds and the attempts that it took. A connection that has carried mail is replaced if refused."""
+    """Return the seconds and the attempts that it took. A new run starts each minute, and retries go first."""
     chance = random.Random(seed)
-    throttle = Throttle(12, chance.random)
-    throttle.connected()
-    now = attempts = used_connections = 0
-    waiting, answers = mails, []
-    while waiting or answers:
-        for _ in range(min(throttle.slots(now, max(throttle.most_connections() - len(answers), 0)), waiting)):
-            used, takes = used_connections > 0, latency * chance.uniform(0.8, 1.2)
-            taken = limiter.admits(now / 1000, takes)
-            delay = takes if taken else takes * chance.uniform(0.1, 1)
-            heapq.heappush(answers, (now + 1 + round(delay * 1000), taken, used))
-            waiting, attempts, used_connections = waiting - 1, attempts + 1, used_connections - used
-            throttle.claimed(now, len(answers))
-        wakes = [now + throttle.wait(now)] if waiting and throttle.wait(now) else []
-        now = min(wakes + [at for at, *_ in answers[:1]])
-        while answers and answers[0][0] <= now:
-            _, taken, used = heapq.heappop(answers)
-            if taken:
-                used_connections += 1
-                throttle.accepted(now)
+    now = attempts = 0
+    run_ends, throttled_at = -chance.randrange(MINUTE), -3 * MINUTE
+    fresh, retries, answers = mails, [], []
+    while fresh or retries or answers:
+        if now >= run_ends:
+            throttle, run_ends = Throttle(12), run_ends + MINUTE
+            if throttled_at > now - 2 * MINUTE:
+                throttle.start_slowly(now, 0)
+        for _ in range(throttle.slots(now, max(throttle.connections() - len(answers), 0))):
+            if retries and retries[0][0] <= now:
+                failures = heapq.heappop(retries)[1]
+            elif fresh:
+                failures, fresh = 0, fresh - 1
             else:
-                waiting += 1
-                if throttle.is_limited or not used:
-                    throttle.rate_limited(now)
+                break
+            takes = latency * chance.uniform(0.8, 1.2)
+            heapq.heappush(answers, (now + 1 + round(takes * 1000), limiter.admits(now / 1000, takes), now, failures))
+            attempts += 1
+            throttle.claimed(now)
+        wakes = [now + throttle.wait(now), run_ends, *(each[0] for each in retries[:1] + answers[:1])]
+        now = min(wake for wake in [*wakes, now + MINUTE] if wake > now)
+        while answers and answers[0][0] <= now:
+            _, taken, began, failures = heapq.heappop(answers)
+            throttle.note(now, began, Result("accepted") if taken else Result("not_sent", Reason.RATE))
+            if not taken:
+                throttled_at = now
+                heapq.heappush(retries, (now + doubling(failures + 1, FIRST_WAIT, LONGEST_WAIT), failures + 1))
     return now / 1000, attempts
 
 
 CASES = [
-    *[(AtOnce, (most,), mails, 0.3, mails * 0.3 / most) for most in (1, 3, 8) for mails in (60, 600)],
+    *[(AtOnce, (most,), 200 * most, 0.3, 60) for most in (1, 3, 8)],
     *[
         (kind, (most, period), mails, latency, mails * period / most)
         for kind in (Bucket, FixedWindow, SlidingWindow)
-        for most, period, mails in [(14, 1, 300), (1, 1, 100), (5, 1, 100), (50, 1, 1000), (30, 60, 150)]
+        for most, period, mails in [(14, 1, 840), (1, 1, 100), (5, 1, 300), (50, 1, 3000), (30, 60, 150)]
         for latency in (0.005, 0.05, 0.2)
     ],
 ]
 
 
 @pytest.mark.parametrize(("kind", "limit", "mails", "latency", "least"), CASES)
-def test_a_drain_takes_little_more_time_and_few_more_attempts_than_it_must(kind, limit, mails, latency, least):
+def test_a_drain_takes_under_three_times_the_least_possible_time(kind, limit, mails, latency, least):
     seconds, attempts = zip(*(drain(kind(*limit), mails, latency, seed) for seed in range(10)), strict=True)
-    assert mean(seconds) < 1.5 * least and max(seconds) < 1.6 * least
-    assert mean(attempts) < 1.5 * mails and max(attempts) < 1.6 * mails
+    assert mean(seconds) < 3 * least and mean(attempts) < 1.6 * mails

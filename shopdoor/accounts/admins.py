@@ -1,7 +1,5 @@
 """Admins are not customers: only the command line creates one, sets its password or resets its second factor."""
 
-import re
-
 import pyotp
 
 from shopdoor import audit
@@ -65,7 +63,7 @@ def turn_on_second_factor(tx: Tx, home: Home, signin: str, secret: str, code: st
         raise Problem("You were signed out meanwhile. Sign in again.")
     store_second_factor(tx, home.keys, admin.id, secret)
     if not passes_second_factor(tx, home.keys, admin.id, code):
-        raise Problem("Enter the code that the app shows now. If it still fails, check the phone's clock.")
+        raise Problem("Enter the code that the app shows now. If it fails again, scan this page's code afresh.")
     signins.end_all(tx, admin_id=admin.id)
     audit.record(tx, Event.second_factor_set, admin_id=admin.id)
     return signins.start(tx, home.keys, admin_id=admin.id)
@@ -90,11 +88,6 @@ def _id_of(tx: Tx, email: str) -> int:
     if admin_id is None:
         raise Problem("There is no admin with that address.")
     return int(admin_id)
-
-
-def proposed_secret(earlier: str) -> str:
-    """The one that the admin may have scanned already, or else a new one."""
-    return earlier if re.fullmatch("[A-Z2-7]{32}", earlier) else pyotp.random_base32()
 
 
 def provisioning_uri(secret: str, email: str, shop_name: str) -> str:

@@ -4,7 +4,7 @@ import hmac
 import secrets
 from collections.abc import Callable, Iterable
 
-from shopdoor import audit, rebuilding
+from shopdoor import audit
 from shopdoor.accounts import changes, signins
 from shopdoor.accounts.rows import Account
 from shopdoor.audit import Event
@@ -54,7 +54,7 @@ def change_address(tx: Tx, home: Home, account: Account, new_email: str, languag
     if unconfirmed := by_address(tx, new_email):
         remove(tx, unconfirmed.id)
     tx.run("UPDATE accounts SET email = :email WHERE id = :id", id=account.id, email=new_email)
-    rebuilding.owe(tx)
+    tx.request_rebuild()
     remember_former_address(tx, account.email)
     changes.record(tx, account.id, "address_changed")
     intents.revoke_links(tx, account.id)
@@ -89,7 +89,7 @@ def remove(tx: Tx, account_id: int) -> None:
     """Delete the account and stop its mail. Its attempts and audit events stay, and hold no address."""
     intents.revoke_account(tx, account_id)
     tx.run("DELETE FROM accounts WHERE id = :id", id=account_id)
-    rebuilding.owe(tx)
+    tx.request_rebuild()
 
 
 def remove_if_stranger(tx: Tx, account_id: int | None) -> None:
@@ -152,7 +152,7 @@ def erase_now(home: Home, email: str) -> bool:
         if account is None:
             raise Problem("No customer has that address. For an admin, use `shopdoor admin remove`.")
         erase(tx, account)
-    rebuilding.rebuild(home.db)
+    home.db.rebuild()
     return home.db.empty_wal(READER_TIMEOUT)
 
 

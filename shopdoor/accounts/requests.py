@@ -43,7 +43,7 @@ def request_link(tx: Tx, home: Home, email: str, client: str, request: Request, 
 def send_link(tx: Tx, home: Home, account: Account, admin_id: int) -> None:
     """An admin asks on the customer's behalf, under the same cooldown and caps."""
     tx.run("UPDATE accounts SET asked_at = :now WHERE id = :id", id=account.id)
-    _ask(tx, home, account, Request(), Event.link_sent, admin_id)
+    _ask(tx, home, account, Request(resend=True), Event.link_sent, admin_id)
 
 
 def _ask(tx: Tx, home: Home, account: Account, request: Request, event: Event, admin_id: int | None = None) -> None:

@@ -14,8 +14,7 @@ from shopdoor.cli.common import Command, given_home, home_path
 from shopdoor.errors import Problem, log_to_stderr
 from shopdoor.home import open_home
 from shopdoor.monitoring import alerts
-from shopdoor.monitoring.status import current_status
-from shopdoor.outbox.counts import totals
+from shopdoor.monitoring.reports import totals
 from shopdoor.sending.run import Run
 
 
@@ -56,17 +55,17 @@ def send(stay: float) -> None:
 @click.command(cls=Command)
 @click.option("--json", "as_json", is_flag=True, help="For scripts.")
 def status(as_json: bool) -> None:
-    """Show the counts and alerts. Exits 1 if there is an alert."""
+    """Show the counts and alerts. Exits 1 if there is an outage."""
     with closing(open_home(home_path())) as home, home.db.read() as tx:
-        current = current_status(tx, home.settings)
-        counts, raised = totals(tx, current.outstanding), alerts.alerts(tx, current)
+        counts, raised = totals(tx, home), alerts.alerts(tx, home)
     if as_json:
         click.echo(json.dumps({**counts, "alerts": [alert._asdict() for alert in raised]}, indent=2))
     else:
         for name, count in counts.items():
             click.echo(f"{name.replace('_', ' '):<18}{count:>10,}")
-        click.echo("\n" + ("\n".join(f"ALERT  {alert.message} {alert.remedy}" for alert in raised) or "No alerts."))
-    sys.exit(bool(raised))
+        lines = [f"{alert.level.upper()}  {alert.message} {alert.remedy}" for alert in raised]
+        click.echo("\n" + ("\n".join(lines) or "No alerts."))
+    sys.exit(any(alert.level == "outage" for alert in raised))
 
 
 @click.command(cls=Command)

@@ -97,6 +97,7 @@ def doctor(send_to: str | None, resolver: str | None) -> None:
         doctor_look.logo,
         doctor_site.site,
         doctor_site.bridge,
+        doctor_mail.monitors,
         partial(doctor_mail.spf_and_dmarc, resolver_address=resolver),
         partial(doctor_mail.transport, send_to=clean_address(send_to) if send_to else None),
     ]

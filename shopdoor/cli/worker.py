@@ -76,8 +76,8 @@ class Worker(SyncWorker):
 
 
 def _drop_queries(record: logging.LogRecord) -> bool:
-    """gunicorn quotes the request line of a request that fails, and a link's query is its token."""
-    record.msg, record.args = re.sub(r"\?\S+", "", record.getMessage()), ()
+    """gunicorn quotes the line of a request that fails, or its bad header. Either may hold a token."""
+    record.msg, record.args = re.sub(r"\?\S+|(?<=^Invalid request).*", "", record.getMessage(), flags=re.S), ()
     record.exc_info = None
     return True
 

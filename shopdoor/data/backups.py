@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
-from shopdoor import audit, migrations, rebuilding
+from shopdoor import audit, migrations
 from shopdoor.accounts import admins, customers
 from shopdoor.accounts.rows import Account, Admin
 from shopdoor.clock import local, system_clock
@@ -189,7 +189,7 @@ def _catch_up(db: Database, home: Path) -> None:
             if last_event.get(admin.id) == "admin_removed":
                 admins.remove_admin(tx, admin.email)
         audit.record(tx, audit.Event.restored)
-    rebuilding.rebuild(db)
+    db.rebuild()
 
 
 def _swap_in(staged: Path, home: Path) -> Path | None:

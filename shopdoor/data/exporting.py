@@ -11,8 +11,7 @@ from shopdoor.clock import iso
 from shopdoor.data.tables import escape_cell
 from shopdoor.errors import Problem
 from shopdoor.home import Home
-from shopdoor.outbox import intents, resolutions
-from shopdoor.outbox.history import load_history
+from shopdoor.outbox import attempts, intents
 
 
 def _write_csv(home: Home, out: TextIO, header: list[str], select: str) -> None:
@@ -58,8 +57,8 @@ def export_person(home: Home, email: str) -> dict[str, Any]:
         if account is None or account.state == "stranger":
             raise Problem("There is no customer with that address.")
         own = sorted(intents.of_account(tx, account.id), key=lambda intent: intent.id)
-        tries = [attempt for intent in own for attempt in load_history(tx, intent).attempts]
-        settled = [resolution for intent in own for resolution in resolutions.of_intent(tx, intent.id)]
+        tries = [attempt for intent in own for attempt in attempts.of_intent(tx, intent.id)]
+        settled = [resolution for intent in own for resolution in attempts.resolutions_of(tx, intent.id)]
         events = audit.select(tx, "account_id = :id", -1, id=account.id)[::-1]
         signins = tx.column("SELECT expires_at FROM signins WHERE account_id = :id", id=account.id)
         details = record(account, "email external_id state email_verified created_at asked_at") | {

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from shopdoor import SCHEMA, migrations
+from shopdoor.clock import Times
 from shopdoor.database import DatabaseProblem
 from shopdoor.errors import Problem, describe
 from shopdoor.home import DATABASE, IN_USE, KEY, SETTINGS, Home, check_owner, last_heartbeat, open_home, user_name
-from shopdoor.monitoring.alerts import alerts
-from shopdoor.monitoring.status import current_status
-from shopdoor.monitoring.wording import Times
+from shopdoor.monitoring.alerts import Status, alerts
 
 
 class Finding(NamedTuple):
@@ -61,7 +60,7 @@ def upkeep(home: Home) -> Iterator[Finding]:
     with home.db.read() as tx:
         if not tx.value("SELECT count(password_hash) FROM admins"):
             yield note("There is no admin. Add one: shopdoor admin add EMAIL")
-    if last := last_heartbeat(home.path, "backed_up", tx.now):
+    if last := last_heartbeat(home.path, "backed_up"):
         yield ok(f"The last backup was at {Times(tx.now, home.settings.zone)(last)}")
     else:
         yield note("No backup has run yet. Cron takes one each night at 03:17.")
@@ -69,11 +68,10 @@ def upkeep(home: Home) -> Iterator[Finding]:
 
 def sender(home: Home) -> Iterator[Finding]:
     with home.db.read() as tx:
-        status = current_status(tx, home.settings)
-        raised = alerts(tx, status)
+        status, raised = Status(tx, home), alerts(tx, home)
     if status.last_run_at and not status.sender_stopped:
         yield ok(f"The sender last ran at {Times(tx.now, home.settings.zone)(status.last_run_at)}")
-    yield from (problem(f"{alert.message} {alert.remedy}") for alert in raised)
+    yield from ((problem if each.level == "outage" else note)(f"{each.message} {each.remedy}") for each in raised)
 
 
 def examine(path: Path, further: list[Check]) -> Iterator[Finding]:

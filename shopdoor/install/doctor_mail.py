@@ -13,32 +13,40 @@ import dns.resolver
 from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.install.doctor import Finding, note, ok, problem
+from shopdoor.monitoring import notify
+from shopdoor.outbox.refusals import load_controls
 from shopdoor.sending.compose import Composer
 from shopdoor.transports import transport_for
-from shopdoor.transports.contract import DeliveryReport, Question, Reason, Transport, Unavailable
+from shopdoor.transports.contract import BOUNCES, DeliveryReport, Question, Reason, Transport, Unavailable
 
 _REPORT_WAIT = 15  # seconds
-_REMEDIES = {
-    "address": "The address does not exist. Check its spelling.",
-    "mailbox_full": "That mailbox is full. Try another address.",
-    "blocked": "The next server distrusts this one. Check SPF, DKIM and DMARC, or relay through a mail provider.",
-    "unreachable": "The next server cannot be reached. Many hosts block port 25: relay through a mail provider.",
-}
+
+
+def monitors(home: Home) -> Iterator[Finding]:
+    settings = home.settings
+    test = f"{settings.shop_name}: This is a test from `shopdoor doctor`."
+    for name, url, text in [("HEARTBEAT_URL", settings.heartbeat_url, None), ("NOTIFY_URL", settings.notify_url, test)]:
+        try:
+            if url:
+                notify.call(url, text)
+                yield ok(f"{name} takes a call")
+        except Problem as failure:
+            yield problem(f"{name} does not work: {failure}. Copy it again from your monitor.")
+    if not (settings.heartbeat_url or settings.notify_url):
+        yield note("To hear of an outage, set HEARTBEAT_URL or NOTIFY_URL, or have a monitor watch /health.")
 
 
 def transport(home: Home, send_to: str | None) -> Iterator[Finding]:
     used = transport_for(home.settings)
     used.timeout = 10
-    passed: list[str] = []
+    with home.db.read() as tx:
+        controls = load_controls(tx, home.settings.mail_from)
     try:
-        try:
-            with closing(used.connect(passed.append)) as session:
-                session.check(passed.append)
-        finally:
-            yield from map(ok, passed)
-        sent = None
-        if send_to:
-            sent = yield from _send_test_mail(home, used, send_to)
+        with closing(used.connect()) as session:
+            if refused := controls.check(session):
+                raise Unavailable(refused)
+        yield ok("The mail server answers, and takes mail from the shop")
+        sent = (yield from _send_test_mail(home, used, send_to)) if send_to else None
         if home.settings.postfix_log and used.lookup_batch:
             list(used.look_up([]))
             yield ok("The Postfix log can be read")
@@ -74,8 +82,8 @@ def _judge(report: DeliveryReport | None) -> Finding:
     if report.status == "passed_on":
         return ok("Postfix passed the test mail on")
     what = "bounced" if report.status == "bounced" else "was deferred, and Postfix will try again"
-    remedy = _REMEDIES.get(report.category or "", "Postfix's log gives the reason.")
-    return problem(f"The test mail {what} (code {report.code}). {remedy}")
+    cause = BOUNCES[report.category or "other"]
+    return problem(f"The test mail {what} (code {report.code}): {cause.what}. {cause.remedy}")
 
 
 _DNS_TIMEOUT = 3  # seconds

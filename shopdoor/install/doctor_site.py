@@ -8,11 +8,10 @@ from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
-from shopdoor.clock import DAY, SECOND
+from shopdoor.clock import DAY, SECOND, Times
 from shopdoor.home import DEPLOY, Home, last_heartbeat
 from shopdoor.install.doctor import Finding, note, ok, problem
 from shopdoor.monitoring.alerts import has_outage
-from shopdoor.monitoring.wording import Times
 
 _TIMEOUT = 10  # seconds
 _START_IT = "Run: sudo systemctl restart shopdoor. If that does not help, see journalctl -u shopdoor."
@@ -89,7 +88,7 @@ def site(home: Home) -> Iterator[Finding]:
 
 def _has_outage(home: Home) -> bool:
     with home.db.read() as tx:
-        return has_outage(tx, home.settings)
+        return has_outage(tx, home)
 
 
 def _closed_page(home: Home, page: str) -> Finding:
@@ -107,7 +106,7 @@ def _closed_page(home: Home, page: str) -> Finding:
 
 def bridge(home: Home) -> Iterator[Finding]:
     now = home.db.clock()
-    asked = last_heartbeat(home.path, "shop_asked", now)
+    asked = last_heartbeat(home.path, "shop_asked")
     if asked and asked > now - DAY:
         yield ok(f"The shop last asked for changes at {Times(now, home.settings.zone)(asked)}")
     elif home.settings.bridge:

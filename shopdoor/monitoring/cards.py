@@ -6,32 +6,36 @@ from typing import Literal, NamedTuple
 from shopdoor import audit
 from shopdoor.accounts import customers
 from shopdoor.accounts.rows import Account
+from shopdoor.clock import Times
 from shopdoor.database import Tx
 from shopdoor.home import Home
-from shopdoor.monitoring.outlook import Outlook
-from shopdoor.outbox import attempts, deliveries, intents, resolutions
-from shopdoor.outbox.deliveries import Delivery
-from shopdoor.outbox.history import load_history
-from shopdoor.outbox.rows import Attempt, Intent
-from shopdoor.transports import transport_for
+from shopdoor.monitoring.alerts import Status
+from shopdoor.outbox import attempts, intents, leases
+from shopdoor.outbox.attempts import Delivery
+from shopdoor.outbox.plan import Action, History, Step, expected_step, load_history, requested_at
+from shopdoor.outbox.rows import Attempt, Intent, Purpose
 from shopdoor.transports.contract import message_id
 
 MOST_INTENTS = 25
 _REQUESTS = "'signup_asked', 'reset_asked', 'ask_ignored', 'move_asked', 'link_sent', 'recovery_asked'"
+Whose = Literal["present", "former", "new", "taken"]  # the last is a new address that another customer has by now
+_NOT_AGAIN = "This mail is not tried again."
+_NEXT = {
+    Action.NEW_MAIL: "A new mail is due {}.",
+    Action.RETRY: "Another try is due {}.",
+    Action.REPLAY: "Another try is due {}, in a form that the provider will not send twice.",
+    Action.RESUBMIT: "Another try is due {}, unless something shows first that the mail got through.",
+    Action.HOLD: "It is held: it goes again only if the customer asks again or an admin sends it.",
+    Action.IN_FLIGHT: "That depends on the answer to the last try.",
+    Action.NOTHING: "Nothing more is sent unless it is asked for again.",
+}
+_NEVER_MAILED = {Purpose.VERIFY: "the address had no account", Purpose.RESET: "the account was disabled"}
 
 
 class Try(NamedTuple):
     attempt: Attempt
-    evidence: list[resolutions.Resolution]
+    evidence: list[attempts.Resolution]
     delivery: Delivery | None
-
-    @property
-    def taken(self) -> bool:
-        return self.attempt.was_taken
-
-    @property
-    def may_have_left(self) -> bool:
-        return self.taken or (self.attempt.outcome != "not_sent" and "absent" not in self.attempt.resolutions)
 
     @property
     def bounced(self) -> bool:
@@ -42,7 +46,7 @@ class Card(NamedTuple):
     intent: Intent
     mail: int
     account: Account | None  # None once it is removed
-    whose_address: Literal["present", "former", "new"]
+    whose_address: Whose
     address: str | None  # only the present one is kept once an intent has closed
     requests: list[audit.Entry]
     tries: list[Try]
@@ -72,61 +76,57 @@ class Card(NamedTuple):
         """The tries that may each have made a copy. A replay stands in for the try that it repeats."""
         copies: list[Try] = []
         for each in self.tries:
-            if each.may_have_left and not (each.attempt.replay and copies):
+            if each.attempt.may_have_left and not (each.attempt.replay and copies):
                 copies.append(each)
-            elif each.taken:
+            elif each.attempt.was_taken:
                 copies[-1] = each
         return copies
 
     @property
+    def unbounced(self) -> list[Try]:
+        return [each for each in self.copies if not each.bounced]
+
+    @property
     def state(self) -> Literal["accepted", "unknown", "bounced", "not_sent"]:
         """The best that is known of any copy."""
-        unbounced = [each for each in self.copies if not each.bounced]
-        if unbounced:
-            return "accepted" if any(each.taken for each in unbounced) else "unknown"
+        if self.unbounced:
+            return "accepted" if any(each.attempt.was_taken for each in self.unbounced) else "unknown"
         return "bounced" if self.copies else "not_sent"
 
 
-def of_intent(tx: Tx, home: Home, intent: Intent, outlook: Outlook) -> list[Card]:
+def of_intent(tx: Tx, status: Status, intent: Intent) -> list[Card]:
     """Oldest first. A request that no try has served has a card too."""
-    history, account = load_history(tx, intent), customers.by_id(tx, intent.account_id)
-    evidence, reports = resolutions.of_intent(tx, intent.id), deliveries.of_intent(tx, intent.id)
+    home, account = status.home, customers.by_id(tx, intent.account_id)
+    history, evidence = load_history(tx, home.keys, intent), attempts.resolutions_of(tx, intent.id)
     mails = {mail: list(tries) for mail, tries in groupby(history.attempts, lambda attempt: attempt.mail)}
-    if outlook.owes_new_mail(history):
+    if _awaits_new_mail(status, history):
         mails[max(mails, default=0) + 1] = []
     asked = f"account_id = :account AND intent_id = :intent AND +event IN ({_REQUESTS})"
     unserved = audit.select(tx, asked, 1000, account=intent.account_id, intent=intent.id)[::-1]
-    whose, address = _address(tx, home, intent, account)
-    searchable = transport_for(home.settings).keeps_message_id
+    whose, address = _address(tx, history, account)
     cards: list[Card] = []
     for mail, tried in mails.items():
         is_last = mail == max(mails)
         served_at = max((attempt.started_at for attempt in tried if not attempt.replay), default=0)
         requests = [each for each in unserved if is_last or each.at <= served_at]
-        unserved = [each for each in unserved if not is_last and each.at > served_at]
+        unserved = unserved[len(requests) :]
         tries = [
-            Try(
-                attempt,
-                [each for each in evidence if each.attempt_id == attempt.id],
-                next((each for each in reports if each.attempt_id == attempt.id), None),
-            )
-            for attempt in tried
+            Try(each, [fact for fact in evidence if fact.attempt_id == each.id], attempts.delivery_of(tx, each.id))
+            for each in tried
         ]
-        mail_id = message_id(intent.mail_key(mail), home.settings.mail_from) if searchable and tried else None
+        searchable = tried and status.transport.keeps_message_id
+        mail_id = message_id(intent.mail_key(mail), home.settings.mail_from) if searchable else None
         is_open = is_last or any(attempt.is_unsettled for attempt in tried)
-        then = outlook.of(history) if is_open else "This mail is not tried again."
+        then = what_next(status, history) if is_open else _NOT_AGAIN
         cards.append(Card(intent, mail, account, whose, address, requests, tries, mail_id, then))
     return cards
 
 
-def _address(
-    tx: Tx, home: Home, intent: Intent, account: Account | None
-) -> tuple[Literal["present", "former", "new"], str | None]:
-    payload = intents.unseal(tx, home.keys, intent)
-    recipient = payload.recipient if payload else None
+def _address(tx: Tx, history: History, account: Account | None) -> tuple[Whose, str | None]:
+    intent, recipient = history.intent, history.payload.recipient if history.payload else None
     is_move = intent.purpose.to_new_address
     if is_move and intent.state != "used":
-        return "new", recipient
+        return "taken" if recipient and customers.is_taken(tx, recipient) else "new", recipient
     if intents.address_changes_since(tx, intent) > is_move:  # a used link made the first of them
         return "former", recipient
     return "present", account.email if account else None
@@ -134,28 +134,59 @@ def _address(
 
 def of_account(tx: Tx, home: Home, account_id: int) -> list[Card]:
     """Newest first."""
-    outlook, latest = Outlook(tx, home.settings), intents.of_account(tx, account_id, MOST_INTENTS, mailed_only=False)
-    cards = [card for intent in latest for card in of_intent(tx, home, intent, outlook)]
+    status, latest = Status(tx, home), intents.of_account(tx, account_id, MOST_INTENTS, mailed_only=False)
+    cards = [card for intent in latest for card in of_intent(tx, status, intent)]
     return sorted(cards, key=lambda card: (card.at, card.intent.id, card.mail), reverse=True)
 
 
 def of_unknowns(tx: Tx, home: Home, limit: int, offset: int) -> tuple[list[Card], bool]:
     """The mails with an unknown attempt, the unsettled first and then the newest; and whether there are more."""
-    outlook, found = Outlook(tx, home.settings), attempts.unknowns(tx, limit + 1, offset)
-    mails = dict.fromkeys((attempt.intent_id, attempt.mail) for attempt in found[:limit])
-    cards = [
-        card
-        for intent_id, mail in mails
-        for card in of_intent(tx, home, intents.by_id(tx, intent_id), outlook)
-        if card.mail == mail
-    ]
+    status, found = Status(tx, home), attempts.unknowns(tx, limit + 1, offset)
+    mails = dict.fromkeys((intents.by_id(tx, attempt.intent_id), attempt.mail) for attempt in found[:limit])
+    cards = [card for intent, mail in mails for card in of_intent(tx, status, intent) if card.mail == mail]
     return cards, len(found) > limit
 
 
-def latest_repeated(cards: list[Card]) -> tuple[Intent, int] | None:
-    """The newest link or notice of which several copies may have arrived, and how many at most."""
-    for intent in dict.fromkeys(card.intent for card in cards):
-        copies = sum(not each.bounced for card in cards if card.intent == intent for each in card.copies)
-        if copies > 1:
-            return intent, copies
-    return None
+def _step(status: Status, history: History) -> Step:
+    is_active = history.intent.state == "active"
+    return expected_step(history, status.rules, status.tx.now) if is_active else Step(Action.EXPIRE)
+
+
+def _awaits_new_mail(status: Status, history: History) -> bool:
+    """Whether the last request waits, or waited in vain, for a mail of its own."""
+    action = _step(status, history).action if history.attempts else Action.NEW_MAIL
+    return action is Action.NEW_MAIL or (action is Action.EXPIRE and bool(requested_at(history, status.rules)))
+
+
+def what_next(status: Status, history: History) -> str:
+    """The sender's own plan, in an owner's words."""
+    intent, step, now = history.intent, _step(status, history), status.tx.now
+    if not intent.mailed:
+        why = _NEVER_MAILED.get(intent.purpose, "another customer had the new address")
+        return f"No mail is sent, because {why} when it was asked for."
+    if step.action is Action.EXPIRE:
+        return "It ended before a mail could go." if _awaits_new_mail(status, history) else _NOT_AGAIN
+    if step.action is Action.IN_FLIGHT and history.attempts[-1].lease_id in leases.expired(status.tx):
+        return "The sender stopped during the last try. Its next run counts that try as unknown."
+    if step.at is None:
+        return _NEXT[step.action]
+    if step.at >= intent.expires_at:
+        return "Its time runs out before another try is due."
+    due = _NEXT[step.action].format("now" if step.at <= now else f"at {Times(now, status.home.settings.zone)(step.at)}")
+    obstacle = _obstacle(status, intent, step)
+    return f"{due} It waits because {obstacle}." if obstacle else due
+
+
+def _obstacle(status: Status, intent: Intent, step: Step) -> str | None:
+    template, pause = status.faults.get("template"), status.faults.get("throttle")
+    if status.sender_stopped:
+        return "the shop's sender is not running"
+    if template and template.reason == intent.purpose:
+        return "the shop's template for it is broken"
+    if step.limited:
+        return "this address has had many mails in a short time"
+    if status.server_fault:
+        return status.server_fault.what
+    if pause and pause.at > status.tx.now:
+        return "the provider has asked us to pause"
+    return "the shop's hourly limit on signup mail is reached" if step.capped else None

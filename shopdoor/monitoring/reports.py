@@ -1,16 +1,20 @@
 """The counts, lists and search behind the admin pages. Strangers are not customers."""
 
+import json
 import re
 import unicodedata
 from bisect import bisect_left
 from datetime import date, datetime, time, timedelta, tzinfo
-from typing import NamedTuple
 
 from shopdoor import audit
 from shopdoor.accounts.rows import Account
 from shopdoor.clock import DAY, SECOND, local
 from shopdoor.database import Tx
-from shopdoor.outbox import counts
+from shopdoor.home import Home
+from shopdoor.outbox import intents, queue
+from shopdoor.outbox.plan import Action, Rules, load_history, next_step
+from shopdoor.outbox.rows import Intent
+from shopdoor.transports import transport_for
 
 PAGE = 25
 
@@ -21,7 +25,7 @@ def start_of(day: date, zone: tzinfo | None) -> int:
 
 def recent_days(tx: Tx, zone: tzinfo | None) -> dict[date, dict[str, int]]:
     days = [local(tx.now, zone).date() - timedelta(ago) for ago in reversed(range(14))]
-    return {day: counts.outcomes(tx, start_of(day, zone), start_of(day + timedelta(1), zone)) for day in days}
+    return {day: outcomes(tx, start_of(day, zone), start_of(day + timedelta(1), zone)) for day in days}
 
 
 def account_events(tx: Tx, account_id: int) -> list[audit.Entry]:
@@ -36,9 +40,9 @@ def last_turned_away(tx: Tx) -> int | None:
 
 
 def audit_page(
-    tx: Tx, *, event: str, account_id: int | None, admins_only: bool, until: int | None, before_id: int | None
-) -> tuple[list[audit.Entry], bool]:
-    """Newest first; and whether there are older ones."""
+    tx: Tx, event: str, account_id: int | None, admins_only: bool, until: int | None, before_id: int | None
+) -> list[audit.Entry]:
+    """Newest first, and one more than a page if there are older ones."""
     last_id = tx.value("SELECT max(id) FROM audit") or 0
     below = before_id or last_id + 1
     if until is not None:  # ids follow time, which saves an index that every request would pay for
@@ -51,27 +55,20 @@ def audit_page(
         tests.append("admin_id NOT NULL")
     if event:  # "+" leaves the choice to the narrower index, where there is one
         tests.append("+event = :event" if len(tests) > 1 else "event = :event")
-    rows = audit.select(tx, " AND ".join(tests), PAGE + 1, account=account_id, event=event, below=below)
-    return rows[:PAGE], len(rows) > PAGE
+    return audit.select(tx, " AND ".join(tests), PAGE + 1, account=account_id, event=event, below=below)
 
 
 STATES = ("active", "unconfirmed", "disabled")
 _PENDING = "(state IN ('stranger', 'unconfirmed'))"  # as the index accounts_by_age spells it
 
 
-class Headcount(NamedTuple):
-    customers: int
-    new_this_week: int
-    unconfirmed: int
-
-
-def headcount(tx: Tx) -> Headcount:
+def headcount(tx: Tx) -> dict[str, int]:
     count = f"SELECT count(*) FROM accounts WHERE {_PENDING}"
-    return Headcount(
-        tx.value(f"SELECT (SELECT count(*) FROM accounts) - ({count} = 1)"),  # far quicker than counting the rest
-        tx.value(f"{count} = 0 AND created_at > :since", since=tx.now - 7 * DAY),
-        tx.value(f"{count} = 1 AND +state = 'unconfirmed'"),  # without "+", SQLite passes over the index
-    )
+    return {
+        "customers": tx.value(f"SELECT (SELECT count(*) FROM accounts) - ({count} = 1)"),  # far quicker than the rest
+        "new_this_week": tx.value(f"{count} = 0 AND created_at > :since", since=tx.now - 7 * DAY),
+        "unconfirmed": tx.value(f"{count} = 1 AND +state = 'unconfirmed'"),  # without "+", SQLite passes over the index
+    }
 
 
 def as_stored(text: str) -> str:
@@ -84,11 +81,19 @@ def as_stored(text: str) -> str:
     return re.sub(r"[^@.]+", encoded, text)
 
 
-def exactly(tx: Tx, text: str) -> list[Account]:
-    """Those with this whole address, id in the shop or imported id."""
-    select = """SELECT * FROM accounts WHERE (email = :email OR public_id = lower(:text) OR external_id = :text)
-                AND +state <> 'stranger' ORDER BY id DESC LIMIT 25"""
-    return tx.rows(Account, select, email=as_stored(text), text=text)
+def named(tx: Tx, home: Home, text: str) -> list[Account]:
+    """Those with this whole address, id in the shop, imported id or #number, or who wait to move to this address."""
+    moves = tx.rows(Intent, "SELECT * FROM intents WHERE state = 'active' AND purpose IN ('move', 'recovery')")
+    payloads = ((each.account_id, intents.unseal(tx, home.keys, each)) for each in moves if each.link_works(tx.now))
+    ids = [id for id, payload in payloads if payload and payload.recipient.lower() == as_stored(text).lower()]
+    select = """SELECT * FROM accounts WHERE +state <> 'stranger' AND (email = :email OR public_id = lower(:text)
+                OR external_id = :text OR id IN (SELECT value FROM json_each(:ids))) ORDER BY id DESC LIMIT 25"""
+    return tx.rows(Account, select, email=as_stored(text), text=text, ids=json.dumps([*ids, account_number(text)]))
+
+
+def account_number(text: str) -> int | None:
+    """A bare number is an imported id."""
+    return int(text[1:]) if re.fullmatch(r"#[0-9]{1,15}", text) else None
 
 
 def matching(tx: Tx, part: str, state: str, before_id: int | None, limit: int) -> list[Account]:
@@ -97,3 +102,27 @@ def matching(tx: Tx, part: str, state: str, before_id: int | None, limit: int) -
     select = f"""SELECT * FROM accounts WHERE id < :before AND {"state = :state AND" if state else ""}
                    email LIKE :pattern ESCAPE '\\' AND state <> 'stranger' ORDER BY id DESC LIMIT :limit"""
     return tx.rows(Account, select, pattern=pattern, state=state, before=before_id or 2**62, limit=limit)
+
+
+def outcomes(tx: Tx, start: int = 0, end: int = 2**62) -> dict[str, int]:
+    """Of the attempts that began in this period."""
+    count = """SELECT count(*) FROM attempts
+               WHERE outcome <> 'submitting' AND outcome = :outcome AND started_at >= :start AND started_at < :end"""
+    return {each: tx.value(count, outcome=each, start=start, end=end) for each in ("accepted", "not_sent", "unknown")}
+
+
+def totals(tx: Tx, home: Home) -> dict[str, int]:
+    """Over the rows that are retained. Intents that are never mailed are in none of them."""
+    [(asked, used)] = tx.tuples("SELECT count(*), count(*) FILTER (WHERE state = 'used') FROM intents WHERE mailed")
+    # A double click is in the queue until the sender has looked at it, but no mail is due for it.
+    rules, due = Rules.of(transport_for(home.settings)), queue.due(tx, 50, queue.Allowance())
+    steps = [next_step(load_history(tx, home.keys, intent), rules, tx.now) for intent in due]
+    return {
+        "intents": asked,
+        "outstanding": queue.size(tx) - sum(step.action is Action.NOTHING for step in steps),
+        "attempts": tx.value("SELECT count(*) FROM attempts"),
+        **outcomes(tx),
+        "unknown_unsettled": tx.value(f"SELECT count(*) FROM ({queue.UNSETTLED})"),
+        "redemptions": used,
+        "leases_recovered": tx.value("SELECT count(*) FROM leases WHERE state = 'recovered'"),
+    }

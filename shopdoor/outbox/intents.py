@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from shopdoor.clock import SLACK, is_future
+from shopdoor.clock import DAY
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.keys import Keys, new_token
-from shopdoor.outbox import queue, resolutions
+from shopdoor.outbox import attempts, queue
 from shopdoor.outbox.rows import LINK_STATES, SIGNUP, Intent, Purpose
 
-_LINK_WORKS = f"state IN {LINK_STATES} AND expires_at > :now AND created_at <= :now + {SLACK}"
+_LINK_WORKS = f"state IN {LINK_STATES} AND expires_at > :now AND created_at <= :now + {DAY}"
 _ACTIVE = "SELECT * FROM intents WHERE account_id = :account AND purpose = :purpose AND state = 'active'"
 # For a query on accounts.
 HAS_WORKING_LINK = f"EXISTS (SELECT 1 FROM intents WHERE account_id = accounts.id AND {_LINK_WORKS})"
@@ -36,11 +36,6 @@ def by_id(tx: Tx, intent_id: int) -> Intent:
 
 def by_token(tx: Tx, keys: Keys, token: str) -> Intent | None:
     return tx.row(Intent, "SELECT * FROM intents WHERE token_hash = :hash AND mailed", hash=keys.link(token))
-
-
-def by_attempt(tx: Tx, attempt_id: int) -> Intent | None:
-    select = "SELECT * FROM intents WHERE id = (SELECT intent_id FROM attempts WHERE id = :id)"
-    return tx.row(Intent, select, id=attempt_id)
 
 
 def address_changes_since(tx: Tx, intent: Intent) -> int:
@@ -87,7 +82,7 @@ def _upsert(
                   :language, :now, :now, :now, :now + :lifetime
            FROM intents WHERE account_id = :account AND purpose = :purpose
            ON CONFLICT (account_id, purpose) WHERE state = 'active' AND token_hash NOT NULL DO UPDATE SET
-               asked_at = iif(asked_at > :future, :now, max(asked_at, :now)),
+               asked_at = :now,
                resend_at = iif(:resend, :now, resend_at),
                due_at = iif(mailed >= :mailed AND due_at < :now AND priority < :signup, due_at, :now),
                mailed = max(mailed, :mailed),
@@ -104,7 +99,6 @@ def _upsert(
         posts=request.earlier_posts,
         language=request.language,
         resend=request.resend,
-        future=tx.now + SLACK,
         signup=SIGNUP,
         lifetime=purpose.lifetime(home.settings),
     )
@@ -124,12 +118,12 @@ def ask(
            WHERE account_id = :account AND purpose = :purpose AND state = 'active'
              AND (10 * (expires_at - :now) <= expires_at - created_at OR substr(sealed, 1, 4) IS NOT :label
                   OR created_at > :future)""",
-        future=tx.now + SLACK,
+        future=tx.now + DAY,
         account=account_id,
         purpose=purpose,
         label=home.keys.label,
     )
-    if stale and is_future(stale.created_at, tx.now):
+    if stale and stale.created_at > tx.now + DAY:
         _close(tx, stale.id, "revoked")
     elif stale:
         (expire if stale.expires_at <= tx.now else supersede)(tx, stale.id)
@@ -152,7 +146,7 @@ def note_opened(tx: Tx, intent_id: int) -> None:
            WHERE id = :id""",
         id=intent_id,
     )
-    if resolutions.settle_by_link(tx, intent_id):
+    if attempts.settle_by_link(tx, intent_id):
         queue.wake(tx, intent_id)
 
 
@@ -160,7 +154,7 @@ def _close(tx: Tx, intent_id: int, state: str, expected: str = "state = 'active'
     update = f"""UPDATE intents SET state = :state, closed_at = max(:now, created_at), due_at = NULL
                  WHERE id = :id AND ({expected})"""
     closed = tx.run(update, id=intent_id, state=state)
-    resolutions.settle_by_link(tx, intent_id)
+    attempts.settle_by_link(tx, intent_id)
     return bool(closed)
 
 
@@ -174,9 +168,11 @@ def supersede(tx: Tx, intent_id: int) -> None:
 
 
 def expire(tx: Tx, intent_id: int) -> None:
+    """It is 'unsent' if no mail went out, and the cause was not the recipient."""
     unsent = tx.value(
         """SELECT mailed AND due_at IS NOT NULL AND token_hash IS NOT NULL
-                  AND NOT EXISTS (SELECT 1 FROM attempts WHERE intent_id = :id AND +outcome <> 'not_sent')
+                  AND NOT EXISTS (SELECT 1 FROM attempts WHERE intent_id = :id
+                                  AND (+outcome <> 'not_sent' OR reason IN ('barred', 'mailbox_full', 'busy')))
            FROM intents WHERE id = :id""",
         id=intent_id,
     )
@@ -214,18 +210,13 @@ def revoke_everything(tx: Tx) -> None:
 
 
 def revoke_future_links(tx: Tx) -> None:
-    """A link that was made while the clock ran ahead would outlive its lifetime."""
+    """A link that was made while the clock ran over a day ahead would outlive its lifetime."""
     # "+" keeps SQLite from walking the index of all tokens.
-    ahead = f"SELECT id FROM intents WHERE +token_hash NOT NULL AND created_at > :now + {SLACK}"
+    ahead = f"SELECT id FROM intents WHERE +token_hash NOT NULL AND created_at > :now + {DAY}"
     for intent_id in tx.column(f"{ahead} AND state = 'active' UNION ALL {ahead} AND closed_at > :now"):
         _close(tx, intent_id, "revoked", f"state IN {LINK_STATES}")
 
 
-def past_expiry(tx: Tx, limit: int) -> list[Intent]:
-    return tx.rows(Intent, "SELECT * FROM intents WHERE state = 'active' AND expires_at <= :now LIMIT :n", n=limit)
-
-
 def purge(tx: Tx, closed_before: int, limit: int) -> int:
     """Their attempts and resolutions go with them."""
-    closed = f"SELECT id FROM intents WHERE closed_at < :before AND NOT ({_LINK_WORKS}) LIMIT :limit"
-    return tx.run(f"DELETE FROM intents WHERE id IN ({closed})", before=closed_before, limit=limit)
+    return tx.delete_some("intents", f"closed_at < :before AND NOT ({_LINK_WORKS})", limit, before=closed_before)

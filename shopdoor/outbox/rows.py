@@ -2,45 +2,34 @@
 
 import hashlib
 from enum import StrEnum
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from msgspec import Struct
 
-from shopdoor.clock import DAY, HOUR, SECOND, is_future
+from shopdoor.clock import DAY, SECOND
 from shopdoor.settings import Settings
 from shopdoor.transports.contract import Reason
 
-# Priorities. The lowest goes first, and SIGNUP mail waits for room under the shop's hourly cap.
+# Priorities. The lowest goes first, and SIGNUP mail waits its turn under the shop's hourly cap.
 URGENT, NORMAL, SIGNUP = 0, 1, 2
 
 
-class Cap(NamedTuple):
-    """Mail waits while its account has had this many mails with a link, of any purpose, within the period."""
-
-    mails: int
-    period: int
-    per: str
-
-
-HOURLY, DAILY = Cap(3, HOUR, "an hour"), Cap(6, DAY, "a day")
-
-
 class Purpose(StrEnum):
-    # Stored name and template; label for admins; priority; the setting for its link's lifetime, if it has a link; caps.
-    VERIFY = "verify", "Signup confirmation", SIGNUP, "verify_lifetime", (HOURLY, DAILY)
-    RESET = "reset", "Password reset", URGENT, "reset_lifetime", (HOURLY,)
-    ADDRESS_CHANGE = "move", "New address confirmation", URGENT, "verify_lifetime", (HOURLY,)
-    RECOVERY = "recovery", "Move to a new address by an admin", URGENT, "verify_lifetime", (HOURLY,)
-    PASSWORD_NOTICE = "password_notice", "Notice of a changed password", NORMAL, None, ()
-    ADDRESS_NOTICE = "move_notice", "Notice of a changed address", NORMAL, None, ()
+    # Stored name and template; label for admins; priority; the setting for its link's lifetime, if it has a link.
+    VERIFY = "verify", "Signup confirmation", SIGNUP, "verify_lifetime"
+    RESET = "reset", "Password reset", URGENT, "reset_lifetime"
+    ADDRESS_CHANGE = "move", "New address confirmation", URGENT, "verify_lifetime"
+    RECOVERY = "recovery", "Move to a new address by an admin", URGENT, "verify_lifetime"
+    PASSWORD_NOTICE = "password_notice", "Notice of a changed password", NORMAL, None
+    ADDRESS_NOTICE = "move_notice", "Notice of a changed address", NORMAL, None
 
     def __new__(cls, name: str, *_: object) -> Self:
         purpose = str.__new__(cls, name)
         purpose._value_ = name
         return purpose
 
-    def __init__(self, _: str, label: str, priority: int, lifetime: str | None, caps: tuple[Cap, ...]) -> None:
-        self.label, self.priority, self.caps = label, priority, caps
+    def __init__(self, _: str, label: str, priority: int, lifetime: str | None) -> None:
+        self.label, self.priority = label, priority
         self.has_link, self._lifetime_setting = lifetime is not None, lifetime
 
     @property
@@ -76,7 +65,12 @@ class Intent(Struct, frozen=True):
     language: str | None
 
     def link_works(self, now: int) -> bool:
-        return self.state in LINK_STATES and self.expires_at > now and not is_future(self.created_at, now)
+        return self.state in LINK_STATES and self.expires_at > now >= self.created_at - DAY
+
+    def in_time(self, earliest: int, wanted: int) -> int:
+        """A wait ends early where the last tenth of the link's life begins, so that its mail can still be used."""
+        last_call = self.expires_at - (self.expires_at - self.created_at) // 10
+        return min(wanted, last_call) if earliest <= last_call else wanted
 
     def mail_key(self, mail: int) -> str:
         """The idempotency key and Message-ID of a mail. It is derived, so all the mail's attempts have the same."""
@@ -115,17 +109,9 @@ class Attempt(Struct, frozen=True):
         return self.outcome == "accepted" or bool({"found", "replayed"} & set(self.resolutions))
 
     @property
+    def may_have_left(self) -> bool:
+        return self.was_taken or (self.outcome != "not_sent" and "absent" not in self.resolutions)
+
+    @property
     def got_through(self) -> bool:
         return self.was_taken or bool({"link_opened", "link_used"} & set(self.resolutions))
-
-
-SELECT_ATTEMPTS = """
-    SELECT attempts.id, intent_id, mail, lease_id, replay, fingerprint, started_at, outcome, reason, code, language,
-           coalesce(ended_at, started_at) AS ended_at,
-           coalesce(correlation, (SELECT max(correlation) FROM resolutions WHERE attempt_id = attempts.id))
-               AS correlation,
-           iif(settled, (SELECT group_concat(kind, ' ') FROM resolutions WHERE attempt_id = attempts.id), '')
-               AS resolution_kinds,
-           settled AND EXISTS (SELECT 1 FROM resolutions WHERE attempt_id = attempts.id
-                               AND kind = 'resubmitted' AND admin_id NOT NULL) AS resubmitted_by_admin
-    FROM attempts"""

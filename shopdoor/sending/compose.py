@@ -13,7 +13,7 @@ from shopdoor.home import Home
 from shopdoor.languages import ENGLISH, Language, Languages, current
 from shopdoor.languages import gettext as _
 from shopdoor.outbox.rows import Purpose
-from shopdoor.transports.contract import Logo, Mail
+from shopdoor.transports.contract import Mail
 
 _SIZE, _MARGIN = (640, 112), 8  # of the logo: twice the size at which it is shown
 
@@ -32,7 +32,7 @@ class Composer:
         self._languages = Languages(home.settings.languages, home.path)
 
     @cached_property
-    def _logo(self) -> Logo | None:
+    def _logo(self) -> bytes | None:
         return mail_logo(self._home.path / "static" / self._settings.logo) if self._settings.logo else None
 
     def _page(self, path: str) -> str:
@@ -85,7 +85,7 @@ def _paragraphs(text: str, link: str) -> list[str]:
     return re.split(r"\n{2,}", "\n".join(f"\n{line}\n" if line == link else line for line in lines).strip())
 
 
-def mail_logo(file: Path) -> Logo | None:
+def mail_logo(file: Path) -> bytes | None:
     """A small PNG on a background that sets it off, whatever colours the mail program picks. None if unreadable."""
     from PIL import Image, ImageOps, ImageStat  # only a shop with a logo loads it
 
@@ -101,4 +101,4 @@ def mail_logo(file: Path) -> Logo | None:
     plate.paste(logo, (_MARGIN, (plate.height - logo.height) // 2), logo)
     png = io.BytesIO()
     plate.save(png, "PNG")
-    return Logo(png.getvalue(), "png")
+    return png.getvalue()

@@ -3,157 +3,117 @@
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from shopdoor.clock import SECOND, monotonic
 from shopdoor.errors import describe, log
-from shopdoor.sending.dispatch import Claim
 from shopdoor.transports.contract import Reason, Result, Session, Transport, Unavailable
 
 IDLE_TIMEOUT = 2 * SECOND
 STALLED_AFTER = 15 * SECOND
 
 
-class Connected(NamedTuple):
-    connection: "Connection"
-
-
-class ConnectFailed(NamedTuple):
-    reason: Reason
-
-
-class Submitted(NamedTuple):
-    connection: "Connection"
-    claim: Claim
-    result: Result
-
-
-Event = Connected | ConnectFailed | Submitted
+class Job(NamedTuple):
+    work: Callable[[Session], Result]  # on the connection's thread
+    then: Callable[[Result], None]  # on the run's
 
 
 class Connection(threading.Thread):
+    """It reports each time that it becomes free: with no result once it has opened."""
+
     session: Session
 
-    def __init__(
-        self, transport: Transport, may_finish: Callable[[Claim], bool], post: Callable[[Event], None]
-    ) -> None:
+    def __init__(self, transport: Transport, reports: "SimpleQueue[tuple[Connection, Result | None]]") -> None:
         super().__init__(daemon=True)
-        self._transport, self._may_finish, self._post = transport, may_finish, post
-        self._claims: SimpleQueue[Claim | None] = SimpleQueue()
-        self._failed = False
-        self.used = False
-        self.idle_since = 0
-
-    def submit(self, claim: Claim) -> None:
-        self.used = True
-        self._claims.put(claim)
-
-    def close(self) -> None:
-        self._claims.put(None)
-
-    def is_usable(self) -> bool:
-        """Only while idle."""
-        return not self._failed and self.session.is_open()
+        self._transport, self._reports = transport, reports
+        self.jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self.job: Job | None = None  # the latest
+        self.since = monotonic()  # it has been in its present state
 
     def run(self) -> None:
         try:
             self.session = self._transport.connect()
-        except Exception as error:
-            self._post(ConnectFailed(_reason(error)))
-            return
-        with closing(self.session):
-            self._post(Connected(self))
-            while claim := self._claims.get():
-                try:
-                    result = self.session.submit(claim.mail, claim.attempt_id, partial(self._may_finish, claim))
-                except Exception as error:  # a bug proves nothing about the mail
-                    self._failed = True
-                    result = Result("unknown", _reason(error))
-                self._post(Submitted(self, claim, result))
+            with closing(self.session):
+                self._reports.put((self, None))
+                while job := self.jobs.get():
+                    self._reports.put((self, job.work(self.session)))
+        except Unavailable as error:
+            self._reports.put((self, Result("not_sent", error.reason)))
+        except Exception as error:  # a bug proves nothing about the mail
+            log.error("transport_failed %s", describe(error))
+            self._reports.put((self, Result("unknown", Reason.ERROR)))
 
 
 class Pool:
-    """Counts the connections in each state. Only the run's own thread uses it."""
+    """Only the run's own thread uses it."""
 
-    def __init__(self, new_connection: Callable[[], Connection]) -> None:
-        self._new_connection = new_connection
+    def __init__(self, transport: Transport, on_no_connection: Callable[[Reason | None], None]) -> None:
+        self._transport, self._on_no_connection = transport, on_no_connection
+        self._reports: SimpleQueue[tuple[Connection, Result | None]] = SimpleQueue()
+        self.opening: set[Connection] = set()
+        self.busy: set[Connection] = set()
         self.idle: list[Connection] = []
-        self.connecting = 0
-        self._busy_since: dict[Connection, int] = {}
         self._accepted_since = 0  # when the latest mail to be accepted was submitted
+        self._reached = False
 
-    @property
-    def in_flight(self) -> int:
-        return len(self._busy_since)
+    def __len__(self) -> int:
+        return len(self.opening) + len(self.busy) + len(self.idle)
 
-    @property
-    def is_quiet(self) -> bool:
-        """No answer is expected soon."""
-        return len(self._stalled()) == self.in_flight
+    def stalled(self) -> list[Connection]:
+        return [each for each in self.busy if each.since < monotonic() - STALLED_AFTER]
 
-    @property
-    def has_working(self) -> bool:
-        """Some connection is idle, opening or about to answer."""
-        return len(self) > len(self._stalled())
-
-    def _stalled(self) -> list[int]:
-        return [since for since in self._busy_since.values() if since < monotonic() - STALLED_AFTER]
-
-    def room(self, most: int) -> int:
-        """How many more mails may be in flight.
+    def capacity(self, most: int) -> int:
+        """How many more mails may be in flight. One until the server is reached, so an outage costs a single try.
 
         A server that hangs holds a connection for the whole ACK_TIMEOUT. So one more mail may always try it, and once
         that is accepted the hung connections no longer count.
         """
-        stalled = self._stalled()
-        overtaken = sum(since < self._accepted_since for since in stalled)
-        return max(most + overtaken, len(stalled) + 1, self.in_flight) - self.in_flight
-
-    def __len__(self) -> int:
-        return len(self.idle) + self.connecting + self.in_flight
+        stalled = self.stalled()
+        overtaken = sum(each.since < self._accepted_since for each in stalled)
+        return max((most if self._reached else 1) + overtaken, len(stalled) + 1, len(self.busy)) - len(self.busy)
 
     def open(self, count: int) -> None:
         for _ in range(count):
-            self._new_connection().start()
-            self.connecting += 1
+            self.opening.add(connection := Connection(self._transport, self._reports))
+            connection.start()
 
-    def submit(self, claim: Claim) -> None:
-        connection = self.idle.pop()
-        self._busy_since[connection] = monotonic()
-        connection.submit(claim)
+    def start(self, job: Job) -> None:
+        self.busy.add(connection := self.idle.pop())
+        connection.job, connection.since = job, monotonic()
+        connection.jobs.put(job)
 
-    def note(self, event: Event) -> None:
-        if isinstance(event, Submitted):
-            since = self._busy_since.pop(event.connection)
-            if event.result.outcome == "accepted":
-                self._accepted_since = max(self._accepted_since, since)
-        else:
-            self.connecting -= 1
-        if not isinstance(event, ConnectFailed):
-            event.connection.idle_since = monotonic()
-            self.idle.append(event.connection)
+    def collect(self, timeout: int) -> None:
+        """Wait for a report, act on all that have come, and close what is broken or has long been idle."""
+        try:
+            while True:
+                self._note(*self._reports.get(timeout=timeout / SECOND))
+                timeout = 0
+        except Empty:
+            pass
+        for connection in self.idle.copy():
+            is_open = connection.is_alive() and connection.session.is_open()
+            if not is_open or monotonic() > connection.since + IDLE_TIMEOUT:
+                self.idle.remove(connection)
+                connection.jobs.put(None)
+                if not is_open and not connection.job:
+                    self._on_no_connection(Reason.DROPPED)
 
-    def prune(self) -> bool:
-        """Close what is broken or has long been idle. True if the server hung up on one that had not been used."""
-        broken = [each for each in self.idle if not each.is_usable()]
-        for connection in [
-            each for each in self.idle if each in broken or monotonic() > each.idle_since + IDLE_TIMEOUT
-        ]:
-            self.idle.remove(connection)
-            connection.close()
-        return any(not connection.used for connection in broken)
+    def _note(self, connection: Connection, result: Result | None) -> None:
+        self.opening.discard(connection)
+        self.busy.discard(connection)
+        if result and not connection.job:
+            self._on_no_connection(result.reason)
+            return
+        if result and connection.job:
+            connection.job.then(result)
+            if result.outcome == "accepted":
+                self._accepted_since = max(self._accepted_since, connection.since)
+        connection.since, self._reached = monotonic(), True
+        self.idle.append(connection)
 
     def close(self) -> None:
         for connection in self.idle:
-            connection.close()
+            connection.jobs.put(None)
         for connection in self.idle:
             connection.join(1.5)
-
-
-def _reason(error: Exception) -> Reason:
-    if isinstance(error, Unavailable):
-        return error.reason
-    log.error("transport_failed %s", describe(error))
-    return Reason.ERROR

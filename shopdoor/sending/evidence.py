@@ -1,103 +1,88 @@
 """Asking the transport about unknown attempts, and about what became of the mail that it accepted."""
 
 import threading
-from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
 
 from shopdoor.clock import DAY, MINUTE, SECOND
-from shopdoor.database import Database, Tx
+from shopdoor.database import Database, DatabaseProblem, Tx
 from shopdoor.errors import log
-from shopdoor.outbox import attempts, deliveries, faults, intents, queue, resolutions
+from shopdoor.outbox import attempts, intents, queue, refusals
 from shopdoor.outbox.rows import Attempt
-from shopdoor.transports.contract import Answer, Question, Reason, Transport, Unavailable
+from shopdoor.transports.contract import Answer, Question, Transport, Unavailable
 
 _WATCHED = 200  # the newest unknowns are looked for early; any other only before it would go again
+_BOUNCES_WITHIN = 6 * DAY  # Postfix gives up on deferred mail after five
 
 
-class LookedUp(NamedTuple):
-    attempts: list[Attempt]
-    at: int
-    answers: list[Answer]
-    failure: Reason | None
-
-
-def question_about(tx: Tx, attempt: Attempt) -> Question:
+def _question(tx: Tx, attempt: Attempt) -> Question:
     key = intents.by_id(tx, attempt.intent_id).mail_key(attempt.mail)
     return Question(attempt.id, key, attempt.started_at, attempt.ended_at, attempt.correlation)
 
 
 class Lookups:
-    def __init__(self, transport: Transport, post: Callable[[LookedUp], None]) -> None:
-        self._transport, self._post = transport, post
-        self._looked_at: dict[int, int] = {}
-        self._wanted: set[int] = set()
-        self._first = True  # a run always looks once, which shows an unreadable log before it is needed
-        self.busy = False
-        self.has_questions = bool(transport.lookup_batch)  # there may be something new to ask
+    """They run on a thread of their own, so that no mail waits for one."""
 
-    def looked_up(self, attempt_id: int, since: int) -> bool:
+    def __init__(self, db: Database, transport: Transport) -> None:
+        self._db, self._transport = db, transport
+        self._looked_at: dict[int, int] = {}
+        self._wanted: list[Attempt] = []
+        self._thread: threading.Thread | None = None
+
+    def looked_up(self, attempt: Attempt, since: int) -> bool:
         """Whether a look-up began since then, found or not. If none did, one is arranged."""
-        if not self._transport.lookup_batch or self._looked_at.get(attempt_id, -1) >= since:
-            return True
-        self._wanted.add(attempt_id)
-        self.has_questions = True
+        if done := not self._transport.lookup_batch or self._looked_at.get(attempt.id, -1) >= since:
+            return done
+        self._wanted.append(attempt)
         return False
 
-    def start(self, tx: Tx, *, repeat: bool) -> None:
-        """Without `repeat`, ask only what has not been asked, so that a run can end."""
-        self.has_questions = False
-        if not self._transport.lookup_batch:
-            return
-        unsettled = attempts.unknowns(tx, unsettled_only=True)
-        due = [row for row in unsettled if row.id in self._wanted]
-        watched = (row for row in unsettled[:_WATCHED] if row.id not in self._wanted)
-        due += [row for row in watched if row.id not in self._looked_at or (repeat and self._is_due(row, tx.now))]
-        if due or self._first:
-            self.busy, self._first = True, False
-            batch = due[: self._transport.lookup_batch]
-            self.has_questions = len(due) > len(batch)
-            self._wanted -= {row.id for row in batch}
-            questions = [question_about(tx, attempt) for attempt in batch]
-            threading.Thread(target=self._ask, args=(batch, questions, tx.now), daemon=True).start()
+    def poll(self, *, repeat: bool) -> bool:
+        """True while one is under way. Without `repeat`, ask only what has not been asked, so that a run can end."""
+        size = self._transport.lookup_batch
+        if not size or (self._thread and self._thread.is_alive()):
+            return bool(size)
+        with self._db.read() as tx:
+            watched = attempts.select(tx, f"outcome = 'unknown' AND settled = 0 ORDER BY id DESC LIMIT {_WATCHED}")
+            due = [each for each in watched if each.id not in self._looked_at or (repeat and self._is_due(each, tx))]
+            batch = list(dict.fromkeys(self._wanted + due))[:size]
+            questions = [_question(tx, attempt) for attempt in batch]
+        if self._thread and not batch:  # a run always looks once, which shows an unreadable log before it is needed
+            return False
+        self._wanted = [each for each in self._wanted if each not in batch]
+        self._thread = threading.Thread(target=self._ask, args=(batch, questions, tx.now), daemon=True)
+        self._thread.start()
+        return True
 
-    def _is_due(self, attempt: Attempt, now: int) -> bool:
+    def _is_due(self, attempt: Attempt, tx: Tx) -> bool:
         """The gaps between looks double, from a second up to a minute."""
         last = self._looked_at[attempt.id]
-        return now >= last + min(max(last - attempt.ended_at, SECOND), MINUTE)
+        return tx.now >= last + min(max(last - attempt.ended_at, SECOND), MINUTE)
 
     def _ask(self, batch: list[Attempt], questions: list[Question], at: int) -> None:
-        answers: list[Answer] = []
-        failure: Reason | None = Reason.ERROR
+        answers, failure = list[Answer](), None
         try:
             answers.extend(self._transport.look_up(questions))
-            failure = None
         except Unavailable as error:
             failure = error.reason
         finally:
-            self._post(LookedUp(batch, at, answers, failure))
-
-    def record(self, tx: Tx, looked: LookedUp) -> None:
-        for answer in looked.answers:
-            if answer.evidence:
-                resolutions.add_evidence(tx, answer.attempt_id, answer.evidence, answer.correlation)
-        for attempt in looked.attempts:
-            self._looked_at[attempt.id] = looked.at
-            queue.wake(tx, attempt.intent_id)
-        if looked.failure:
-            faults.report(tx, "lookup", looked.failure)
-        else:
-            faults.clear(tx, "lookup")
-
-
-_WATCHED_FOR = 6 * DAY  # Postfix gives up on deferred mail after five
-_MOST = 500
+            with suppress(DatabaseProblem), self._db.write() as tx:
+                refusals.set_fault(tx, "lookup", failure)
+                for answer in answers:
+                    attempts.add_evidence(tx, *answer)
+                for attempt in batch:
+                    self._looked_at[attempt.id] = at
+                    queue.wake(tx, attempt.intent_id)
 
 
 def collect_bounces(db: Database, transport: Transport) -> None:
+    """Of the newest attempts that the transport took, and of which it has not said its last word."""
     if not transport.reports_delivery:
         return
+    awaited = f"""outcome <> 'submitting' AND outcome = :outcome AND started_at > :now - {_BOUNCES_WITHIN}
+                  AND id NOT IN (SELECT attempt_id FROM deliveries WHERE attempt_id = id AND status <> 'deferred')
+                  ORDER BY started_at DESC LIMIT 500"""
     with db.read() as tx:
-        questions = [question_about(tx, each) for each in deliveries.awaited(tx, tx.now - _WATCHED_FOR, _MOST)]
+        found = [each for each in attempts.select(tx, awaited, outcome="unknown") if each.correlation]
+        questions = [_question(tx, each) for each in attempts.select(tx, awaited, outcome="accepted") + found]
     try:
         reports = list(transport.delivery_reports(questions)) if questions else []
     except Unavailable as error:
@@ -105,4 +90,4 @@ def collect_bounces(db: Database, transport: Transport) -> None:
         return
     with db.write() as tx:
         for report in reports:
-            deliveries.record(tx, *report)
+            attempts.record_delivery(tx, report)

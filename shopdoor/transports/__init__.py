@@ -1,14 +1,13 @@
-"""Ways to hand a mail over. No transport touches the database, and none retries by itself.
-
-Each value of the TRANSPORT setting names a module here, whose `TRANSPORT` is the class.
-"""
-
-from importlib import import_module
+"""Ways to hand a mail over. No transport touches the database, and none retries by itself."""
 
 from shopdoor.settings import Settings
-from shopdoor.transports.contract import Transport
+from shopdoor.transports import contract, postmark, resend, smtp
 
 
-def transport_for(settings: Settings) -> Transport:
-    transport: Transport = import_module(f"{__name__}.{settings.transport}").TRANSPORT(settings)
-    return transport
+def transport_for(settings: Settings) -> contract.Transport:
+    kinds: dict[str, type[contract.Transport]] = {
+        "smtp": smtp.Smtp,
+        "resend": resend.Resend,
+        "postmark": postmark.Postmark,
+    }
+    return kinds[settings.transport](settings)

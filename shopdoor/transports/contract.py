@@ -19,6 +19,7 @@ _VERIFY = "Check that your provider has verified MAIL_FROM, and that SMTP_USER m
 _ACCOUNT = "Ask your provider whether the account is suspended or over its quota, and whether MAIL_FROM is verified."
 _ADDRESS = "Check the spelling of the address, and that your provider has not blocked it after a bounce."
 _RATE = "If it lasts, ask your provider whether it has trouble, or for a higher rate."
+_RELAY = "No password will work. Send through a relay instead: docs/providers.md lists some."
 _LOG = "Check POSTFIX_LOG, and that Shopdoor's user may read it and its rotated copy (on Debian, group adm)."
 
 
@@ -38,16 +39,19 @@ class Reason(StrEnum):
     NO_MECHANISM = "no_mechanism", "the mail server offers no login by password (PLAIN or LOGIN)", _MECHANISM
     # Not sent, and no mail can be until the shop's set-up changes
     LOGIN = "login", "the login was refused: the password or key is wrong or missing", _CREDENTIALS
+    PASSWORDS_OFF = "passwords_off", "Microsoft 365 has turned off passwords for sending by SMTP", _RELAY
     SENDER = "sender", "the shop's sender address was refused", _VERIFY
     QUOTA = "quota", "the provider's quota is used up, or sending is barred", "Look at your plan with the provider."
     MAINTENANCE = "maintenance", "the provider is down for maintenance"
+    POLICY = "policy", "the mail server refuses the shop's mail, whoever it is for", _ACCOUNT
     # Not sent, perhaps for this mail alone
-    POLICY = "policy", "the mail server refused it, and the cause may be the shop's account there", _ACCOUNT
-    BARRED = "barred", "the mail server refuses this mail, though it takes others"
-    RATE = "rate", "the mail server is putting mail off, as it does to slow a sender down", _RATE
-    RECONNECT = "reconnect", "the mail server put it off, perhaps because it takes only so many mails on a connection"
-    BUSY = "busy", "the mail server asked us to try later"
-    CUT = "cut", "the connection broke before the mail was handed over"
+    REJECTED = "rejected", "the mail server refused the message itself", _ACCOUNT
+    DECLINED = "barred", "the mail server refuses this address", _ADDRESS
+    MAILBOX_FULL = "mailbox_full", "the mailbox is full", "Ask the customer to make room."
+    RATE = "rate", "the mail server is deferring mail, as it does to slow a sender down", _RATE
+    RECONNECT = "reconnect", "the mail server deferred it, perhaps because it takes only so many on a connection"
+    BUSY = "busy", "the mail server asked us to try this address later", "It is usually greylisting, which passes."
+    CUT = "cut", "the connection failed before any mail was handed over"
     LATE = "late", "the sender ran out of time before the mail was handed over"
     RECIPIENT = "recipient", "the address does not exist or cannot take mail", _ADDRESS
     CONFLICT = "conflict", "the provider already has an earlier version of this mail"
@@ -69,19 +73,23 @@ class Reason(StrEnum):
         self.what, self.remedy = what, remedy
 
 
-STOPS_ALL_MAIL = {Reason.LOGIN, Reason.SENDER, Reason.QUOTA, Reason.MAINTENANCE}
-ENDS_THE_MAIL = {Reason.RECIPIENT, Reason.CONFLICT}
-
-
 DeliveryStatus = Literal["passed_on", "deferred", "bounced"]
 BounceCategory = Literal["address", "mailbox_full", "blocked", "unreachable", "other"]
 
 
-class Logo(NamedTuple):
-    """An image that travels inside the mail, where the HTML part shows it as `cid:logo`."""
+class Bounce(NamedTuple):
+    what: str
+    remedy: str
 
-    content: bytes
-    subtype: str  # png, jpeg or gif
+
+_USE_RELAY = "Or send through a mail provider."
+BOUNCES = {
+    "address": Bounce("the address does not exist", _ADDRESS),
+    "mailbox_full": Bounce(Reason.MAILBOX_FULL.what, Reason.MAILBOX_FULL.remedy),
+    "blocked": Bounce("the next server distrusts yours", f"Check SPF, DKIM and DMARC. {_USE_RELAY}"),
+    "unreachable": Bounce("the next server could not be reached", f"Ask your VM host to open port 25. {_USE_RELAY}"),
+    "other": Bounce("the next server did not take it", "Your provider's or your mail server's log gives the reason."),
+}
 
 
 class Mail(NamedTuple):
@@ -94,15 +102,11 @@ class Mail(NamedTuple):
     subject: str
     text: str
     html: str
-    logo: Logo | None = None
-
-    @property
-    def message_id(self) -> str:
-        return message_id(self.key, self.sender)
+    logo: bytes | None = None  # a PNG inside the mail, which the HTML part shows as `cid:logo`
 
     @property
     def headers(self) -> dict[str, str]:
-        return {"Message-ID": self.message_id, "Auto-Submitted": "auto-generated"}
+        return {"Message-ID": message_id(self.key, self.sender), "Auto-Submitted": "auto-generated"}
 
 
 def message_id(key: str, sender: str) -> str:
@@ -117,7 +121,7 @@ class Result(NamedTuple):
     code: int | None = None
     correlation: str | None = None
     retry_after: int = 0
-    about_recipient: bool = False  # a temporary refusal that is no throttle, such as greylisting
+    at_recipient: bool = False  # a reply to RCPT, which may be about the recipient or about the shop
 
 
 class Question(NamedTuple):
@@ -132,7 +136,7 @@ class Question(NamedTuple):
 
 class Answer(NamedTuple):
     attempt_id: int
-    evidence: Literal["found", "absent"] | None  # a miss is no evidence
+    evidence: Literal["found", "absent"]  # a miss is no evidence, and gets no answer
     correlation: str | None = None
 
 
@@ -150,9 +154,6 @@ class Unavailable(Exception):
         self.reason = reason
 
 
-Progress = Callable[[str], None]
-
-
 class Session(ABC):
     """One open connection, used by one thread at a time."""
 
@@ -161,8 +162,8 @@ class Session(ABC):
         """Ask `may_finish` just before the write that cannot be taken back."""
 
     @abstractmethod
-    def check(self, passed: Progress) -> None:
-        """Go as far as is possible without sending a mail. Raises Unavailable."""
+    def offer(self, recipient: str) -> Result | None:
+        """Go as far towards a mail as is possible without sending one. Return the refusal, if any."""
 
     @abstractmethod
     def is_open(self) -> bool: ...
@@ -176,6 +177,7 @@ class Transport(ABC):
     replay_window = 0  # for this long, repeating a request under its key cannot duplicate
     lookup_batch = 0  # how many questions look_up takes at once; 0 if there is nothing to ask
     reports_delivery = False
+    unseen_by_check = frozenset([Reason.QUOTA])  # refusals of the shop that only a real mail meets
     keeps_message_id = False  # so that the owner can search the provider's log for it
 
     def __init__(self, settings: Settings) -> None:
@@ -183,7 +185,7 @@ class Transport(ABC):
         self.timeout = 30.0  # seconds for each wait before the mail is written
 
     @abstractmethod
-    def connect(self, passed: Progress = lambda step: None) -> Session:
+    def connect(self) -> Session:
         """Raises Unavailable."""
 
     def replay_identity(self, mail: Mail) -> str:

@@ -13,7 +13,7 @@ import msgspec
 
 from shopdoor.clock import HOUR, SECOND
 from shopdoor.settings import Settings
-from shopdoor.transports.contract import STOPS_ALL_MAIL, Mail, Progress, Reason, Result, Session, Transport, Unavailable
+from shopdoor.transports.contract import Mail, Reason, Result, Session, Transport
 from shopdoor.transports.deadline_socket import DeadlineSocket, why_unanswered
 
 _LONGEST_BODY = 1 << 20
@@ -32,7 +32,7 @@ class Response(NamedTuple):
         return Result("accepted", None, self.status, provider_id if plain else None)
 
     def refused(self, reason: Reason) -> Result:
-        return Result("not_sent", reason, self.status, None, self.retry_after)
+        return Result("not_sent", reason, self.status, None, self.retry_after * (reason is Reason.RATE))
 
 
 class _HttpSocket(io.RawIOBase):
@@ -100,15 +100,15 @@ class ApiSession(Session):
             return Result("unknown", why_unanswered(error))
         return provider.judge(response) or Result("unknown", Reason.ERROR, response.status)
 
-    def check(self, passed: Progress) -> None:
-        """An empty request can send nothing, and is refused either for its key or for being empty."""
+    def offer(self, recipient: str) -> Result | None:
+        """A provider judges a recipient only when it sends. This shows that it answers, and knows the key."""
         try:
-            verdict = self._provider.judge(self.exchange(self._provider.send_path, self._provider.timeout, "{}"))
-        except (OSError, ValueError) as error:
-            raise Unavailable(why_unanswered(error)) from None
-        if verdict is None or verdict.reason in STOPS_ALL_MAIL:
-            raise Unavailable((verdict and verdict.reason) or Reason.ERROR)
-        passed("The provider accepts API_KEY")
+            response = self.exchange(self._provider.check_path, self._provider.timeout)
+        except (OSError, ValueError):
+            return Result("not_sent", Reason.CUT)
+        if response.status == 200 or response.body.get("name") == "restricted_api_key":  # Resend's, for sending only
+            return None
+        return self._provider.judge(response) or Result("not_sent", Reason.CUT)
 
     def is_open(self) -> bool:
         if not self._socket.is_quiet():
@@ -122,6 +122,8 @@ class ApiSession(Session):
 class Provider(Transport):
     default_url: str
     send_path: str
+    check_path: str
+    unseen_by_check = frozenset([Reason.QUOTA, Reason.SENDER, Reason.MAINTENANCE])
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -138,14 +140,11 @@ class Provider(Transport):
     def judge(self, response: Response) -> Result | None:
         """None for an answer that proves nothing."""
 
-    def connect(self, passed: Progress = lambda step: None) -> ApiSession:
+    def connect(self) -> ApiSession:
         secure = self.url.scheme == "https"
-        host, port = self.url.hostname or "", self.url.port or (443 if secure else 80)
-        sock = DeadlineSocket(host, port, self.timeout)
-        passed(f"Port {port} on {host} is open")
+        sock = DeadlineSocket(self.url.hostname or "", self.url.port or (443 if secure else 80), self.timeout)
         if secure:
             sock.start_tls()
-            passed("The connection is encrypted, and the certificate is good")
         return ApiSession(self, sock)
 
 

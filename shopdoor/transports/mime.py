@@ -47,6 +47,6 @@ def _html_part(mail: Mail) -> MIMEText | MIMEMultipart:
     html = MIMEText(mail.html, "html", "utf-8")
     if mail.logo is None:
         return html
-    logo = MIMEImage(mail.logo.content, mail.logo.subtype)
+    logo = MIMEImage(mail.logo, "png")
     logo["Content-ID"], logo["Content-Disposition"] = "<logo>", "inline"
     return MIMEMultipart("related", f"=related{mail.key}", [html, logo], type="text/html")

@@ -21,6 +21,9 @@ _LINE = re.compile(
 _KEY = re.compile(rb"message-id=<([0-9a-f]+)@")
 # It stops short of the remote server's words, which follow in brackets.
 _STATUS = re.compile(rb"to=<[^>]*>, [^(]*\bdsn=([245]\.\d{1,3}\.\d{1,3}), status=(sent|deferred|bounced)\b")
+_TO_FILTER = re.compile(rb"to=<[^>]*>, [^(]*\brelay=([^,\[]*,|[^,]*\[(127\.|::1\]))[^(]*status=sent")
+# No such mailbox or domain, bad syntax, moved, a domain that takes no mail, disabled; Microsoft's and Postfix's own.
+NO_SUCH_ADDRESS = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1", "5.4.1", "5.4.4"}
 _CHUNK = 1 << 20
 _SEARCHED = 64 << 20  # the lines of about 100,000 mails
 
@@ -34,11 +37,16 @@ class Entry:
     stamp: bytes
     verdict: Literal["taken", "cancelled"] | None = None
     delivery: DeliveryReport | None = None
+    requeued: "Entry | None" = None  # by a content filter, under a second id
+
+    @property
+    def fate(self) -> DeliveryReport | None:
+        return self.requeued.fate if self.requeued else self.delivery
 
 
 def look_up(log: Path, questions: Sequence[Question]) -> Iterator[Answer]:
     entries = _entries(log, questions)
-    return (answer for each in questions if (answer := _answer(each, entries.get(each.key, []))).evidence)
+    return (answer for each in questions if (answer := _answer(each, entries.get(each.key, []))))
 
 
 def delivery_reports(log: Path, questions: Sequence[Question]) -> Iterator[DeliveryReport]:
@@ -46,8 +54,8 @@ def delivery_reports(log: Path, questions: Sequence[Question]) -> Iterator[Deliv
     entries = _entries(log, questions)
     for question in questions:
         for entry in entries.get(question.key, []):
-            if entry.delivery and question.correlation in (entry.queue_id, None):
-                yield entry.delivery._replace(attempt_id=question.attempt_id)
+            if entry.fate and question.correlation in (entry.queue_id, None):
+                yield entry.fate._replace(attempt_id=question.attempt_id)
 
 
 def _entries(log: Path, questions: Sequence[Question]) -> dict[str, list[Entry]]:
@@ -89,6 +97,8 @@ def _scan(chunks: Iterator[bytes], keys: set[str]) -> dict[str, list[Entry]]:
             elif entry := in_queue.get(queue_id):
                 entry.verdict = entry.verdict or _verdict(daemon, text)
                 entry.delivery = _delivery(text, entry.delivery)
+                if _TO_FILTER.match(text) and entries[entry.key][-1] is not entry:
+                    entry.requeued = entries[entry.key][-1]
     return entries
 
 
@@ -101,16 +111,12 @@ def _delivery(text: bytes, earlier: DeliveryReport | None) -> DeliveryReport | N
     if status == b"sent":
         return DeliveryReport(0, "passed_on", None, code)
     report = DeliveryReport(0, "deferred" if status == b"deferred" else "bounced", "other", code)
-    match code.split(".")[1:]:  # RFC 3463
-        case ["2", "2"]:
-            return report._replace(category="mailbox_full")
-        case ["1", "1" | "2" | "3" | "6" | "10"] | ["2", "1"]:
-            return report._replace(category="address")
-        case ["4", _]:
-            return report._replace(category="unreachable")
-        case ["7", _]:
-            return report._replace(category="blocked")
-    return report
+    subject = code.split(".")[1]  # RFC 3463
+    if code[1:] == ".2.2":
+        return report._replace(category="mailbox_full")
+    if code in NO_SUCH_ADDRESS or code in ("4.1.1", "4.1.2"):
+        return report._replace(category="address")
+    return report._replace(category="unreachable" if subject == "4" else "blocked" if subject == "7" else "other")
 
 
 def _verdict(daemon: bytes, text: bytes) -> Literal["taken", "cancelled"] | None:
@@ -122,7 +128,7 @@ def _verdict(daemon: bytes, text: bytes) -> Literal["taken", "cancelled"] | None
     return "taken" if queued or (text.startswith(b"to=<") and b", status=" in text) else None
 
 
-def _answer(question: Question, entries: list[Entry]) -> Answer:
+def _answer(question: Question, entries: list[Entry]) -> Answer | None:
     for entry in reversed(entries):
         if entry.verdict == "taken":
             return Answer(question.attempt_id, "found", entry.queue_id)
@@ -130,7 +136,7 @@ def _answer(question: Question, entries: list[Entry]) -> Answer:
     start, end = question.started_at - SECOND, question.ended_at + SECOND
     own = [entry for entry in entries if _logged_between(entry.stamp, start, end)]
     absent = bool(own) and entries[-1] in own and all(entry.verdict == "cancelled" for entry in own)
-    return Answer(question.attempt_id, "absent" if absent else None)
+    return Answer(question.attempt_id, "absent") if absent else None
 
 
 def _logged_between(stamp: bytes, start: int, end: int) -> bool:

@@ -37,7 +37,7 @@ def _label(key: str, attempt_id: int) -> str:
 
 class Postmark(Provider):
     default_url = "https://api.postmarkapp.com"
-    send_path = "/email"
+    send_path, check_path = "/email", "/bounces?count=1&offset=0"
     lookup_batch = 20
     reports_delivery = True
 
@@ -59,8 +59,8 @@ class Postmark(Provider):
         if mail.reply_to:
             body["ReplyTo"] = mail.reply_to
         if mail.logo:
-            content, kind = base64.b64encode(mail.logo.content).decode(), mail.logo.subtype
-            logo = {"Name": f"logo.{kind}", "Content": content, "ContentType": f"image/{kind}", "ContentID": "cid:logo"}
+            content = base64.b64encode(mail.logo).decode()
+            logo = {"Name": "logo.png", "Content": content, "ContentType": "image/png", "ContentID": "cid:logo"}
             body["Attachments"] = [logo]
         return json.dumps(body), {}
 
@@ -69,7 +69,7 @@ class Postmark(Provider):
         match response.status:
             case 200 if error == 0:
                 return response.accepted("MessageID")
-            case status if status == 503 or (error == 100 and "MessageID" not in response.body):
+            case _ if error == 100 and "MessageID" not in response.body:  # a gateway's bare 503 proves nothing
                 return response.refused(Reason.MAINTENANCE)
             case 401:
                 return response.refused(Reason.LOGIN)
@@ -78,7 +78,7 @@ class Postmark(Provider):
             case 422 if error == 300 and re.search(r"'To'", str(response.body.get("Message"))):
                 return response.refused(Reason.RECIPIENT)
             case 413 | 422:
-                return response.refused(_ERROR_CODES.get(error if isinstance(error, int) else 0, Reason.POLICY))
+                return response.refused(_ERROR_CODES.get(error if isinstance(error, int) else 0, Reason.REJECTED))
         return None
 
     def look_up(self, questions: Sequence[Question]) -> Iterator[Answer]:
@@ -102,7 +102,8 @@ class Postmark(Provider):
         with self._fetched("/bounces?count=500&offset=0") as response:
             for bounce in response.body["Bounces"]:
                 if bounce["Type"] in _BOUNCES and (attempt_id := attempts.pop(bounce.get("MessageID"), None)):
-                    yield _BOUNCES[bounce["Type"]]._replace(attempt_id=attempt_id, code=str(int(bounce["TypeCode"])))
+                    report = _BOUNCES[bounce["Type"]]._replace(attempt_id=attempt_id, code=str(int(bounce["TypeCode"])))
+                    yield report._replace(category="mailbox_full") if "5.2.2" in str(bounce.get("Details")) else report
 
     @contextmanager
     def _fetched(self, path: str) -> Iterator[Response]:
@@ -115,6 +116,3 @@ class Postmark(Provider):
             yield response
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise Unavailable(why_unanswered(error)) from None
-
-
-TRANSPORT = Postmark

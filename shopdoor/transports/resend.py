@@ -11,7 +11,7 @@ from shopdoor.transports.http import Provider, Response, named_sender
 
 class Resend(Provider):
     default_url = "https://api.resend.com"
-    send_path = "/emails"
+    send_path, check_path = "/emails", "/domains"
     replay_window = 23 * HOUR  # an hour in hand for slow requests and clocks that differ
 
     def credentials(self) -> dict[str, str]:
@@ -29,8 +29,8 @@ class Resend(Provider):
         if mail.reply_to:
             body["reply_to"] = mail.reply_to
         if mail.logo:
-            content = base64.b64encode(mail.logo.content).decode()
-            body["attachments"] = [{"filename": f"logo.{mail.logo.subtype}", "content": content, "content_id": "logo"}]
+            content = base64.b64encode(mail.logo).decode()
+            body["attachments"] = [{"filename": "logo.png", "content": content, "content_id": "logo"}]
         return json.dumps(body), {"Idempotency-Key": mail.key}
 
     def replay_identity(self, mail: Mail) -> str:
@@ -50,12 +50,11 @@ class Resend(Provider):
                 return response.refused(Reason.QUOTA if "quota" in name else Reason.RATE)
             case 400 | 401 | 403 if response.status == 401 or re.search(r"api.key", name + message, re.I):
                 return response.refused(Reason.LOGIN)
-            case 403:
+            case 451 if name == "security_error":
+                return response.refused(Reason.REJECTED)
+            case 403 | 422 if response.status == 403 or name == "invalid_from_address":
                 return response.refused(Reason.SENDER)
             case 400 | 422:
                 about_recipient = re.search(r"invalid ([`'\"]?to\b|recipient)", message, re.I)
-                return response.refused(Reason.RECIPIENT if about_recipient else Reason.POLICY)
+                return response.refused(Reason.RECIPIENT if about_recipient else Reason.REJECTED)
         return None
-
-
-TRANSPORT = Resend

@@ -9,6 +9,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from shopdoor.settings import Settings
@@ -17,7 +18,6 @@ from shopdoor.transports.contract import (
     Answer,
     DeliveryReport,
     Mail,
-    Progress,
     Question,
     Reason,
     Result,
@@ -27,9 +27,59 @@ from shopdoor.transports.contract import (
 )
 from shopdoor.transports.deadline_socket import DeadlineSocket, why_unanswered
 from shopdoor.transports.mime import serialise
-from shopdoor.transports.smtp_replies import Reply, acceptance, parse_reply, refusal
+from shopdoor.transports.postfix_log import NO_SUCH_ADDRESS
 
 _REPLACE_MESSAGE_ID = (".amazonaws.com", ".brevo.com", ".sendinblue.com", ".resend.com", ".sendgrid.net")
+_REPLY = re.compile(rb"(?:([2-5]\d\d)-[^\n]*\n)*([2-5]\d\d)(?: [^\n]*|\r?)\n")
+_UNFINISHED = re.compile(rb"(?:[2-5]\d\d-[^\n]*\n)*[^\n]*")
+_LONGEST_REPLY = 16384
+# Postfix and SendGrid, Exim, Gmail, SES
+_QUEUE_ID = re.compile(r"(?:queued as |\bid=|\bOK +\d{9,} |^250 Ok (?=\S*\d))([\w.-]{3,80})(?:\s|$)", re.A | re.I)
+
+
+class Reply(NamedTuple):
+    code: int
+    text: str  # all its lines as they came, a character for each byte
+
+
+def parse_reply(received: bytes) -> Reply | None:
+    """The first reply, or None while it is unfinished. Raises ValueError."""
+    if reply := _REPLY.match(received):
+        if reply[1] not in (None, reply[2]):
+            raise ValueError("a reply with two codes")
+        return Reply(int(reply[2]), reply[0].decode("latin-1"))
+    if len(received) > _LONGEST_REPLY or not _UNFINISHED.fullmatch(received):
+        raise ValueError("not an SMTP reply")
+    return None
+
+
+def acceptance(reply: Reply) -> Result:
+    queue_id = _QUEUE_ID.search(reply.text)
+    return Result("accepted", None, reply.code, queue_id[1] if queue_id else None)
+
+
+def refusal(phase: str, reply: Reply) -> Reason:
+    """What one reply says. Servers word things freely, so no wording but a known one ends a mail."""
+    words = re.sub(r"\S*@\S*", "", reply.text).lower()
+    status = found[1] if (found := re.match(r"\d{3}[ -]([45]\.\d+\.\d+)\b", words)) else ""
+    if status in ("5.7.30", "5.7.139") and "incorrect" not in words:
+        return Reason.PASSWORDS_OFF
+    if phase == "AUTH":
+        return Reason.LOGIN_BUSY if reply.code < 500 else Reason.NO_MECHANISM if reply.code == 504 else Reason.LOGIN
+    if phase == "RCPT":
+        if re.search(r"relay\w* (access )?(denied|not)|\bauth|sender|sending|outgoing|rcpthosts", words):
+            return Reason.POLICY if reply.code >= 500 or "relay" in words else Reason.BUSY
+        if reply.code < 500:
+            return Reason.BUSY
+        unknown_user = not status and re.search(r"no such user|user unknown|unknown user|unrouteable address", words)
+        if status in NO_SUCH_ADDRESS or unknown_user:
+            return Reason.RECIPIENT
+        return Reason.MAILBOX_FULL if status == "5.2.2" else Reason.DECLINED
+    if status == "5.4.5" or re.search(r"daily|submission\.exception\S*quota", words):
+        return Reason.QUOTA
+    if reply.code < 500:
+        return Reason.RATE
+    return Reason.REJECTED if phase != "MAIL" else Reason.LOGIN if reply.code == 530 else Reason.SENDER
 
 
 class Refused(Exception):
@@ -75,30 +125,26 @@ class SmtpSession(Session):
         except (OSError, ValueError, Refused):
             raise Unavailable(reason) from None
 
-    def open(self, passed: Progress) -> None:
+    def open(self) -> None:
         security = self._settings.smtp_security
         name = urlsplit(self._settings.base_url).hostname or ""
         hello = "EHLO " + (name if re.fullmatch(r"[\w.-]*[a-z][\w.-]*", name) else "localhost")
         if security == "tls":
             self._socket.start_tls()
         with self._failing_as(Reason.GREETING):
-            if self._read_reply().code != 220:
-                raise Unavailable(Reason.GREETING)
+            if (greeting := self._read_reply()).code != 220:
+                raise Unavailable(Reason.RATE if "too many" in greeting.text.lower() else Reason.GREETING)
             offers = self._command(hello).text.upper()
-        passed("The server answers in SMTP")
         if security == "starttls":
             with self._failing_as(Reason.NO_STARTTLS):
                 self._command("STARTTLS", 220)
             self._socket.start_tls()
             with self._failing_as(Reason.GREETING):
                 offers = self._command(hello).text.upper()
-        if security != "none":
-            passed("The connection is encrypted, and the certificate is good")
         self._pipelining = bool(re.search(r"^250.PIPELINING\s", offers, re.M))
         if self._settings.smtp_user:
             with self._failing_as(Reason.LOGIN_BUSY):
                 self._log_in(" ".join(re.findall(r"^250.AUTH[ =](.*)", offers, re.M)).split())
-            passed("The server accepts the login")
 
     def _log_in(self, mechanisms: list[str]) -> None:
         def encoded(text: str) -> str:
@@ -115,22 +161,17 @@ class SmtpSession(Session):
             else:
                 raise Unavailable(Reason.NO_MECHANISM)
         except Refused as refused:
-            code = refused.reply.code
-            reason = Reason.LOGIN_BUSY if code < 500 else Reason.NO_MECHANISM if code == 504 else Reason.LOGIN
-            raise Unavailable(reason) from None
+            raise Unavailable(refusal("AUTH", refused.reply)) from None
 
-    def _envelope(self, sender: str, recipient: str) -> list[str]:
+    def _open_envelope(self, recipient: str, *then: str) -> None:
+        """Raises Refused for the first command that the server refuses."""
         reset, self._needs_reset = ["RSET"] if self._needs_reset else [], True
-        return [*reset, f"MAIL FROM:<{sender}>", f"RCPT TO:<{recipient}>"]
-
-    def _begin_message(self, mail: Mail) -> None:
-        """Return once the server waits for the message. Raises Refused for the first command that it refuses."""
-        commands = [*self._envelope(mail.sender, mail.recipient), "DATA"]
+        commands = [*reset, f"MAIL FROM:<{self._settings.mail_from}>", f"RCPT TO:<{recipient}>", *then]
         for group in [commands] if self._pipelining else [[command] for command in commands]:
             replies = self._exchange(*group)
             for command, reply in zip(group, replies, strict=True):
                 if reply.code // 100 != (3 if command == "DATA" else 2):
-                    self._usable = reply.code >= 400 and self._all_refused(replies)
+                    self._usable = reply.code >= 400 and reply.code != 421 and self._all_refused(replies)
                     raise Refused(command[:4], reply)
 
     def _all_refused(self, replies: Iterator[Reply]) -> bool:
@@ -142,7 +183,7 @@ class SmtpSession(Session):
 
     def submit(self, mail: Mail, attempt_id: int, may_finish: Callable[[], bool]) -> Result:
         try:
-            self._begin_message(mail)
+            self._open_envelope(mail.recipient, "DATA")
             self._socket.send((b"\n" + serialise(mail)).replace(b"\n.", b"\n..")[1:])
             if not self.is_open():
                 raise ConnectionError
@@ -170,24 +211,25 @@ class SmtpSession(Session):
 
     def _refused(self, phase: str, reply: Reply) -> Result:
         """A temporary refusal may be about this connection, as when a server takes only so many mails on each."""
-        result = refusal(phase, reply, self._settings.mail_from, used=self._used)
-        return self._broken(result) if reply.code < 500 and not result.about_recipient else result
+        result = Result("not_sent", refusal(phase, reply), reply.code, at_recipient=phase == "RCPT")
+        if result.reason is Reason.RATE:
+            return self._broken(result._replace(reason=Reason.RECONNECT) if self._used else result)
+        return result
 
     def _broken(self, result: Result) -> Result:
         self._usable = False
         return result
 
-    def check(self, passed: Progress) -> None:
-        shop = self._settings.mail_from
-        with self._failing_as(Reason.CUT):
-            try:
-                for command in self._envelope(shop, shop):  # some servers judge the sender only at RCPT
-                    self._command(command)
-            except Refused as refused:
-                # The shop's own address need not be a mailbox, so here a reply that names it proves nothing.
-                if (reason := refusal(refused.phase, refused.reply).reason) is not Reason.RECIPIENT:
-                    raise Unavailable(reason or Reason.SENDER) from None
-        passed("The server accepts MAIL_FROM as a sender")
+    def offer(self, recipient: str) -> Result | None:
+        try:
+            if not self.is_open():
+                raise ConnectionError
+            self._open_envelope(recipient)
+        except Refused as refused:
+            return self._refused(refused.phase, refused.reply)
+        except (OSError, ValueError):
+            return self._broken(Result("not_sent", Reason.CUT))
+        return None
 
     def is_open(self) -> bool:
         self._usable = self._usable and not self._unread and self._socket.is_quiet()
@@ -208,13 +250,11 @@ class Smtp(Transport):
         self.reports_delivery = bool(settings.postfix_log)
         self.keeps_message_id = not settings.smtp_host.lower().endswith(_REPLACE_MESSAGE_ID)
 
-    def connect(self, passed: Progress = lambda step: None) -> Session:
-        host, port = self.settings.smtp_host, self.settings.smtp_port
-        sock = DeadlineSocket(host, port, self.timeout)
-        passed(f"Port {port} on {host} is open")
+    def connect(self) -> Session:
+        sock = DeadlineSocket(self.settings.smtp_host, self.settings.smtp_port, self.timeout)
         session = SmtpSession(sock, self.settings, self.timeout)
         try:
-            session.open(passed)
+            session.open()
         except Unavailable:
             sock.close()
             raise
@@ -225,6 +265,3 @@ class Smtp(Transport):
 
     def delivery_reports(self, questions: Sequence[Question]) -> Iterator[DeliveryReport]:
         return postfix_log.delivery_reports(Path(self.settings.postfix_log), questions)
-
-
-TRANSPORT = Smtp

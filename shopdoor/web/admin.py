@@ -1,6 +1,8 @@
 """The admin's pages about the whole shop, and who gets in: an admin's own tab, never a script on a shop page."""
 
+from base64 import b32encode
 from datetime import date, timedelta
+from typing import Any
 
 from flask import Blueprint, abort, flash, g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
@@ -8,12 +10,13 @@ from werkzeug import Response
 
 from shopdoor import audit
 from shopdoor.accounts import admins, signins
+from shopdoor.accounts.rows import Account
+from shopdoor.clock import Times
 from shopdoor.errors import Problem
-from shopdoor.monitoring import alerts, cards, reports, wording
-from shopdoor.monitoring.outlook import Outlook
-from shopdoor.monitoring.status import current_status
-from shopdoor.outbox import counts, decisions, intents
-from shopdoor.outbox.history import load_history
+from shopdoor.monitoring import alerts, cards, reports
+from shopdoor.outbox import attempts, intents, leases
+from shopdoor.outbox.plan import load_history
+from shopdoor.transports.contract import BOUNCES
 from shopdoor.web import context
 from shopdoor.web.context import home
 from shopdoor.web.forms import Form, PasswordForm, SignInForm, TextField
@@ -64,7 +67,7 @@ def require_admin() -> Response | None:
 
 @pages.context_processor
 def words() -> dict[str, object]:
-    return {"when": wording.Times(home().db.clock(), home().settings.zone), "wording": wording}
+    return {"when": Times(home().db.clock(), home().settings.zone), "Event": audit.Event, "bounces": BOUNCES}
 
 
 def number(name: str) -> int | None:
@@ -77,7 +80,7 @@ class AdminSignInForm(SignInForm):
 
 
 class EnrolForm(PasswordForm):
-    code, secret = TextField(), TextField()
+    code = TextField()
 
 
 @pages.route("/login", methods=["GET", "POST"])
@@ -108,7 +111,7 @@ def enrol() -> ResponseReturnValue:
         if admins.has_second_factor(tx, home().keys, g.admin.id):
             return render_template("admin/second-factor.html")
     form = EnrolForm()
-    secret = admins.proposed_secret(form.secret.text)
+    secret = b32encode(home().keys.signin(f"totp {context.ADMIN.read()}")).decode()  # the same at every reload
     if form.validate_on_submit() and (signin := _turn_on(form, secret)):
         flash("Your second factor is on, and your other browsers are signed out.")
         return context.ADMIN.write(redirect(url_for("admin.enrol")), signin)
@@ -134,14 +137,13 @@ def _turn_on(form: EnrolForm, secret: str) -> str | None:
 def overview() -> str:
     settings = home().settings
     with home().db.read() as tx:
-        status = current_status(tx, settings)
         return render_template(
             "admin/overview.html",
             headcount=reports.headcount(tx),
             second_factor_lost=admins.lost_second_factor(tx, home().keys, g.admin.id),
-            flow=status,
-            alerts=alerts.alerts(tx, status),
-            counts=counts.totals(tx, status.outstanding),
+            last_run_at=leases.last_seen(tx),
+            alerts=alerts.alerts(tx, home()),
+            counts=reports.totals(tx, home()),
             days=reports.recent_days(tx, settings.zone),
             kept_days=settings.attempt_retention_days,
         )
@@ -158,9 +160,10 @@ def unknown() -> str:
 @pages.post(f"/unknown/<{ID}:attempt_id>/<any(resubmit, dismiss):decision>")
 def decide(attempt_id: int, decision: str) -> Response:
     with home().db.write() as tx:
-        decided = decisions.decide(tx, attempt_id, g.admin.id, send_again=decision == "resubmit")
-        intent = intents.by_attempt(tx, attempt_id) or abort(404)
-        then = Outlook(tx, home().settings).of(load_history(tx, intent))
+        decided = attempts.decide(tx, attempt_id, g.admin.id, send_again=decision == "resubmit")
+        [attempt] = attempts.select(tx, "id = :id", id=attempt_id) or abort(404)
+        intent = intents.by_id(tx, attempt.intent_id)
+        then = cards.what_next(alerts.Status(tx, home()), load_history(tx, home().keys, intent))
     done = "Dismissed." if decision == "dismiss" else "You chose to send it again."
     flash(f"{done if decided else 'Nothing was left to decide.'} {then}")
     if request.args.get("back") == "customer" and intent.account_id:
@@ -172,36 +175,28 @@ def decide(attempt_id: int, decision: str) -> Response:
 def audit_trail() -> ResponseReturnValue:
     """The form is posted, and the customer turned into an account number, so that no address reaches a URL."""
     filters = {name: request.values.get(name, "").strip() for name in ("event", "account", "until", "admins")}
-    account_id = number("account") or _account_named(request.form.get("account", "").strip())
-    until = request.values.get("until", type=date.fromisoformat)
-    problem, rows, older = None, list[audit.Entry](), False
+    account_id, until = number("account"), request.values.get("until", type=date.fromisoformat)
+    if request.method == "POST" and filters["account"]:
+        found = record_search(filters["account"])
+        account_id = found[0].id if len(found) == 1 else reports.account_number(filters["account"])
     if filters["account"] and not account_id:
-        problem = "No one customer has that whole address or id. For one who was erased, enter the account number."
-    elif filters["until"] and not (until and 1970 < until.year < 9999):
-        problem = "Enter a date like 2030-03-05."
-    elif request.method == "POST":
-        chosen = {name: value for name, value in (filters | {"account": account_id}).items() if value}
-        return redirect(url_for("admin.audit_trail", **chosen))  # type: ignore[arg-type]
-    else:
-        end = reports.start_of(until + timedelta(1), home().settings.zone) if until else None
-        with home().db.read() as tx:
-            rows, older = reports.audit_page(
-                tx,
-                event=filters["event"],
-                account_id=account_id,
-                admins_only=bool(filters["admins"]),
-                until=end,
-                before_id=number("before"),
-            )
-    values = {"rows": rows, "older": older, "filters": filters, "problem": problem}
-    return render_template("admin/audit.html", **values)
+        problem = "No one customer has that whole address or id. For one who was erased, enter their number, like #12."
+        return render_template("admin/audit.html", filters=filters, problem=problem)
+    if filters["until"] and not (until and 1970 < until.year < 9999):
+        return render_template("admin/audit.html", filters=filters, problem="Enter a date like 2030-03-05.")
+    if request.method == "POST":
+        chosen: dict[str, Any] = {name: value for name, value in (filters | {"account": account_id}).items() if value}
+        return redirect(url_for("admin.audit_trail", **chosen))
+    end = reports.start_of(until + timedelta(1), home().settings.zone) if until else None
+    with home().db.read() as tx:
+        rows = reports.audit_page(tx, filters["event"], account_id, bool(filters["admins"]), end, number("before"))
+    return render_template("admin/audit.html", filters=filters, rows=rows[: reports.PAGE], older=rows[reports.PAGE :])
 
 
-def _account_named(text: str) -> int | None:
-    if not text:
-        return None
+def record_search(text: str) -> list[Account]:
+    """The one search behind the customer and audit pages. Return whom it names exactly."""
+    with home().db.read() as tx:
+        found = reports.named(tx, home(), text)
     with home().db.write() as tx:
-        found = reports.exactly(tx, text)
-        account_id = found[0].id if len(found) == 1 else None
-        audit.record(tx, audit.Event.searched, account_id, admin_id=g.admin.id)
-    return account_id
+        audit.record(tx, audit.Event.searched, found[0].id if len(found) == 1 else None, admin_id=g.admin.id)
+    return found

@@ -14,11 +14,11 @@ from shopdoor.addresses import clean_address
 from shopdoor.database import Tx
 from shopdoor.errors import Problem
 from shopdoor.monitoring import cards, reports
-from shopdoor.monitoring.outlook import NOTHING_MORE, Outlook
+from shopdoor.monitoring.alerts import Status
 from shopdoor.outbox import intents
-from shopdoor.outbox.history import load_history
+from shopdoor.outbox.plan import load_history
 from shopdoor.outbox.rows import Purpose
-from shopdoor.web.admin import ID, number
+from shopdoor.web.admin import ID, number, record_search
 from shopdoor.web.admin import pages as pages
 from shopdoor.web.context import home
 from shopdoor.web.forms import AddressForm
@@ -26,24 +26,27 @@ from shopdoor.web.forms import AddressForm
 
 @pages.route("/customers", methods=["GET", "POST"])
 def search() -> ResponseReturnValue:
-    """By POST, so that addresses stay out of URLs and logs."""
-    text, before = request.form.get("email", "").replace("\0", "\ufffd").strip(), number("before")
+    """The text is posted, and then travels sealed, so that Back works and no address reaches a URL or a log."""
     state = state if (state := request.values.get("state", "")) in reports.STATES else ""
+    if request.method == "POST":
+        text = request.form.get("email", "").replace("\0", "\ufffd").strip()[:300]
+        exact = record_search(text) if text else []
+        if len(exact) == 1 and text != exact[0].external_id:  # such as 1985, which may be part of another's address
+            return _back_to(exact[0].id)
+        return redirect(url_for("admin.search", q=home().keys.cookie.seal(f"={text}", b"search").hex(), state=state))
+    text = (home().keys.cookie.unseal(request.args.get("q", b"", bytes.fromhex), b"search") or "")[1:]
     with home().db.read() as tx:
-        exact = reports.exactly(tx, text) if text and not before else []
-        # An imported id, such as 1985, may well be a part of somebody else's address.
-        is_certain = len(exact) == 1 and text != exact[0].external_id
-        found = [] if is_certain else reports.matching(tx, text, state, before, reports.PAGE + 1)
-        unknown_address = _unknown_address(tx, text) if not exact else {}
-    if text:
-        with home().db.write() as tx:
-            audit.record(tx, audit.Event.searched, exact[0].id if len(exact) == 1 else None, admin_id=g.admin.id)
-    if is_certain:
-        return _back_to(exact[0].id)
+        exact = reports.named(tx, home(), text) if text and not number("before") else []
+        found = reports.matching(tx, text, state, number("before"), reports.PAGE + 1)
+        values = {
+            "text": text,
+            "state": state,
+            "states": reports.STATES,
+            **({} if exact else _unknown_address(tx, text)),
+        }
     accounts = [*exact, *(each for each in found[: reports.PAGE] if each not in exact)]
     older = found[reports.PAGE - 1].id if len(found) > reports.PAGE else None
-    values = {"text": text, "state": state, "states": reports.STATES, "older": older, **unknown_address}
-    return render_template("admin/search.html", accounts=accounts, **values)
+    return render_template("admin/search.html", accounts=accounts, older=older, **values)
 
 
 def _unknown_address(tx: Tx, text: str) -> dict[str, object]:
@@ -67,7 +70,6 @@ def customer(account_id: int) -> str:
         account=account,
         cards=mails,
         cut_short=len({card.intent.id for card in mails}) == cards.MOST_INTENTS,
-        repeated=cards.latest_repeated(mails),
         events=events,
         turned_away_at=turned_away_at,
         kept_days=home().settings.attempt_retention_days,
@@ -110,9 +112,7 @@ def _start_move(account_id: int, new_email: str) -> str:
 def _what_follows(tx: Tx, account: Account, purpose: Purpose) -> str:
     """Of the request that has just been made."""
     intent = intents.active(tx, account.id, purpose) or abort(404)
-    then = Outlook(tx, home().settings).of(load_history(tx, intent))
-    too_soon = f"No mail is sent, because the last try began within {home().settings.resend_cooldown} seconds of this."
-    return too_soon if then == NOTHING_MORE else then
+    return cards.what_next(Status(tx, home()), load_history(tx, home().keys, intent))
 
 
 @pages.post(f"/customers/<{ID}:account_id>/<any(end, disable, enable):action>")
@@ -127,7 +127,7 @@ def act(account_id: int, action: str) -> Response:
     return _back_to(account_id, notice)
 
 
-@pages.post(f"/customers/<{ID}:account_id>/erase_by_id")
+@pages.post(f"/customers/<{ID}:account_id>/erase")
 def erase_customer(account_id: int) -> Response:
     erase_by_id(home(), account_id, g.admin.id)
     flash("The account is erased.")

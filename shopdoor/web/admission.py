@@ -31,7 +31,7 @@ def _hold(semaphore: Semaphore, timeout: float) -> None:
     """Until the request ends."""
     if not semaphore.acquire(timeout=timeout):
         path, now = home().path, home().db.clock()
-        if (last_heartbeat(path, "overloaded", now) or 0) < now - 10 * SECOND:  # a flood must not fill the log
+        if abs(now - (last_heartbeat(path, "overloaded") or 0)) > 10 * SECOND:  # a flood must not fill the log
             note_heartbeat(path, "overloaded", now)
             log.warning("overloaded page=%s", request.endpoint)
         raise ServiceUnavailable(retry_after=5)

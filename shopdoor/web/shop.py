@@ -82,5 +82,5 @@ def list_changes() -> ResponseReturnValue:
 @pages.get("/health")
 def health() -> Response:
     with home().db.read() as tx:
-        failing = has_outage(tx, home().settings)
+        failing = has_outage(tx, home())
     return Response("failing\n" if failing else "ok\n", 503 if failing else 200, content_type="text/plain")

@@ -6,7 +6,7 @@ from flask.typing import ResponseReturnValue
 from shopdoor.accounts import requests
 from shopdoor.addresses import suggestion
 from shopdoor.languages import gettext as _
-from shopdoor.outbox.rows import DAILY, HOURLY
+from shopdoor.outbox.plan import DAILY, HOURLY
 from shopdoor.web import context, link
 from shopdoor.web.context import home
 from shopdoor.web.forms import AddressForm, SignInForm, sign_in
@@ -35,7 +35,7 @@ def ask_for_link() -> ResponseReturnValue:
 @pages.get("/check-mail")
 def check_mail() -> str:
     page, email = context.recall_asked()
-    caps = {"hourly": HOURLY.mails, "daily": DAILY.mails}
+    caps = {"hourly": HOURLY, "daily": DAILY}
     return render_template("check-mail.html", page=page, email=email, suggestion=suggestion(email), caps=caps)
 
 

@@ -26,7 +26,7 @@ class Page:
         assert response.status_code == 200
         self.text = text_of(response)
         self.cards = list(map(Card, re.findall(r"<article.*?</article>", response.text, re.S)))
-        self.summary, self.notice = (
+        self.summary, self.advice, self.notice = (
             words("".join(re.findall(f"{mark}>(.*?)</p>", response.text, re.S)))
-            for mark in ('class="summary"', 'role="status"')
+            for mark in ('id="happened"', 'id="advice"', 'role="status"')
         )

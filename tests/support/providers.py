@@ -47,7 +47,7 @@ class StandIn:
 
             def do_GET(self):
                 url = urlsplit(self.path)
-                self.answer(*(owner.list_bounces if url.path == "/bounces" else owner.search)(parse_qs(url.query)))
+                self.answer(*owner.get(url.path, self.headers, parse_qs(url.query)))
 
             def answer(self, status, body, headers=()):
                 content = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -82,6 +82,11 @@ class Resend(StandIn):
         super().__init__(tls)
         self.keys, self.per_second, self._recent = {}, None, deque()
 
+    def get(self, path, headers, query):
+        if headers["Authorization"] != f"Bearer {KEY}":
+            return 403, {"name": "invalid_api_key", "message": "API key is invalid"}
+        return 401, {"name": "restricted_api_key", "message": "This API key is restricted to only send emails"}
+
     def take(self, path, headers, body):
         if path != "/emails" or not headers["User-Agent"]:
             return 403, {"name": "forbidden"}
@@ -115,6 +120,11 @@ class Postmark(StandIn):
             return 422, {"ErrorCode": 300, "Message": "Zero recipients specified"}
         self.mails.append(json.loads(body) | {"MessageID": str(uuid.uuid4())})
         return 200, {"MessageID": self.mails[-1]["MessageID"], "ErrorCode": 0, "Message": "OK"}
+
+    def get(self, path, headers, query):
+        if headers["X-Postmark-Server-Token"] != KEY:
+            return 401, {"ErrorCode": 10, "Message": "Bad token"}
+        return (self.list_bounces if path == "/bounces" else self.search)(query)
 
     def bounce(self, mail, kind, code):
         bounce = {"Type": kind, "TypeCode": code, "MessageID": mail["MessageID"], "Details": f"No {mail['To']} here"}

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -17,9 +18,7 @@ from shopdoor.accounts import admins, requests
 from shopdoor.clock import system_clock
 from shopdoor.home import open_home
 from shopdoor.install.setup import create_home
-from shopdoor.monitoring import alerts
-from shopdoor.monitoring.status import current_status
-from shopdoor.outbox import counts
+from shopdoor.monitoring import alerts, reports
 from shopdoor.outbox.intents import Request
 from shopdoor.sending.run import Run
 from shopdoor.web import create_app
@@ -231,7 +230,7 @@ class Shop:
     @property
     def counts(self):
         with self.home.db.read() as tx:
-            return counts.totals(tx, current_status(tx, self.home.settings).outstanding)
+            return reports.totals(tx, self.home)
 
     @property
     def alerts(self):
@@ -240,7 +239,7 @@ class Shop:
     @property
     def remedies(self):
         with self.home.db.read() as tx:
-            return {alert.name: alert.remedy for alert in alerts.alerts(tx, current_status(tx, self.home.settings))}
+            return {alert.name: alert.remedy for alert in alerts.alerts(tx, self.home)}
 
     def explanation(self, email):
         """The words of the customer's page in the admin."""
@@ -257,3 +256,10 @@ class Shop:
             process.terminate() if "serve" in process.args else process.kill()
             process.wait()
         self.home.close()
+
+
+class StillShop(Shop):
+    """Its clock stands at 14:02 until it is moved."""
+
+    def now(self):
+        return int(datetime(2030, 3, 5, 14, 2, tzinfo=UTC).timestamp() * 1000) + self.offset

@@ -1,18 +1,41 @@
 """What happens next to an active intent, and when. The sender acts on it and the admin pages explain it."""
 
-from collections.abc import Iterable
 from enum import Enum, auto
-from itertools import takewhile
 from typing import NamedTuple, Self
 
-from shopdoor.clock import MINUTE, SECOND, doubling
-from shopdoor.outbox.history import History
-from shopdoor.outbox.rows import SIGNUP, Attempt, Intent
-from shopdoor.outbox.signup_cap import Room
-from shopdoor.transports.contract import ENDS_THE_MAIL, STOPS_ALL_MAIL, Reason, Transport
+from shopdoor.clock import DAY, HOUR, MINUTE, SECOND
+from shopdoor.database import Tx
+from shopdoor.keys import Keys
+from shopdoor.outbox import attempts, intents, refusals
+from shopdoor.outbox.rows import SIGNUP, Attempt, Intent, Purpose
+from shopdoor.transports.contract import Transport
 
-FREE_RATE_REFUSALS = 5
-_SERVERS_FAILURES = {*STOPS_ALL_MAIL, Reason.RATE, Reason.RECONNECT}
+AT_ONCE, SPACING = 3, 15 * MINUTE  # a link's first mails go at once, and later ones this far apart
+HOURLY, DAILY = 10, 6  # link mails to one address; the second while it is unconfirmed
+
+
+class History(NamedTuple):
+    """The facts from which an intent's next step follows."""
+
+    intent: Intent
+    attempts: list[Attempt]  # oldest first
+    payload: intents.Payload | None
+    recipient_key: bytes
+    link_mails: list[int]  # when each of the last day's link mails to that address went out, oldest first
+
+    @property
+    def unsettled(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.is_unsettled]
+
+    def attempts_of(self, mail: int) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.mail == mail]
+
+
+def load_history(tx: Tx, keys: Keys, intent: Intent) -> History:
+    payload = intents.unseal(tx, keys, intent)
+    key = keys.limit(f"mail {payload.recipient.lower() if payload else ''}")
+    sent = tx.column("SELECT at FROM link_mails WHERE recipient = :key ORDER BY at", key=key)
+    return History(intent, attempts.of_intent(tx, intent.id), payload, key, sent)
 
 
 class Action(Enum):
@@ -31,9 +54,8 @@ class Step(NamedTuple):
     at: int | None = None
     mail: int = 0
     first_copy: bool = False  # nothing of this mail has gone out, so it will count against the caps
-    limited: bool = False  # `at` is later than it would be without the account's caps
-    signup: bool = False  # it needs room under the shop's cap on signup mail
-    capped: bool = False  # and there is none for it now
+    limited: bool = False  # `at` is later than it would be without the address's caps
+    capped: bool = False  # it is a signup, and the shop's cap on those is reached
     lookup_since: int | None = None  # it needs one last look for evidence, begun no earlier than this
 
 
@@ -42,18 +64,13 @@ class Rules(NamedTuple):
     wait: int
     resubmit: bool
     replay_window: int
-    signups_capped: bool = False
-    released_up_to: int = 0  # an attempt's id: doubtful refusals up to it need not wait out their back-off
+    signups_capped: bool
 
     @classmethod
-    def of(cls, transport: Transport) -> Self:
+    def of(cls, transport: Transport, signups_capped: bool = False) -> Self:
         settings = transport.settings
-        return cls(
-            settings.resend_cooldown * SECOND,
-            settings.unknown_wait * SECOND,
-            settings.unknown_policy == "resubmit",
-            transport.replay_window,
-        )
+        cooldown, wait = settings.resend_cooldown * SECOND, settings.unknown_wait * SECOND
+        return cls(cooldown, wait, settings.unknown_policy == "resubmit", transport.replay_window, signups_capped)
 
 
 def next_step(history: History, rules: Rules, now: int) -> Step:
@@ -67,7 +84,7 @@ def next_step(history: History, rules: Rules, now: int) -> Step:
     tries = history.attempts_of(last.mail)
     if any(attempt.is_unsettled for attempt in tries):
         return _after_unknown(history, tries, rules, now)
-    if (at := _retry_at(history, tries, rules, now)) is not None:
+    if (at := _retry_at(history, tries, now)) is not None:
         if all(attempt.outcome == "not_sent" for attempt in tries):
             return _under_caps(history, rules, Action.RETRY, at, last.mail)
         return Step(Action.RETRY, at, last.mail)
@@ -92,17 +109,6 @@ def expected_step(history: History, rules: Rules, now: int) -> Step:
     return step
 
 
-def is_capped(intent: Intent, room: Room) -> bool:
-    """Only the queue gives out the reserve, so a repeated signup must go back to its place there."""
-    return room.mails <= 0 or (room.in_reserve and intent.priority < SIGNUP)
-
-
-def first_to_release(postponed: Iterable[History]) -> int:
-    """Of the mails that were refused in doubt, a run sends the oldest at once, to see if the shop is still refused."""
-    last_tries = [each.attempts[-1] for each in postponed if each.attempts]
-    return min((each.id for each in last_tries if each.reason is Reason.POLICY), default=0)
-
-
 def requested_at(history: History, rules: Rules) -> int | None:
     """From when a request since the last submission may have its mail. None if there is none to serve.
 
@@ -118,8 +124,9 @@ def requested_at(history: History, rules: Rules) -> int | None:
 def _after_unknown(history: History, tries: list[Attempt], rules: Rules, now: int) -> Step:
     mail = tries[0].mail
     unsettled = [attempt for attempt in tries if attempt.is_unsettled]
-    if rules.replay_window and unsettled[-1].fingerprint and tries[-1].reason not in ENDS_THE_MAIL:
-        at = now if tries[-1] is unsettled[0] else _after_failure(tries[tries.index(unsettled[0]) + 1 :], rules, now)
+    if rules.replay_window and unsettled[-1].fingerprint and tries[-1].reason not in refusals.ENDS_THE_MAIL:
+        replays = tries[tries.index(unsettled[0]) + 1 :]
+        at = now if not replays else refusals.retry_at(history.intent, replays)
         if max(at, now) < tries[0].started_at + rules.replay_window:
             return Step(Action.REPLAY, at, mail)
 
@@ -137,7 +144,7 @@ def _after_unknown(history: History, tries: list[Attempt], rules: Rules, now: in
     return fresh._replace(lookup_since=waited)
 
 
-def _retry_at(history: History, tries: list[Attempt], rules: Rules, now: int) -> int | None:
+def _retry_at(history: History, tries: list[Attempt], now: int) -> int | None:
     """When the last mail, with nothing unsettled, is to be submitted again; None if it is finished with."""
     last = tries[-1]
     if last.outcome == "accepted":
@@ -149,26 +156,17 @@ def _retry_at(history: History, tries: list[Attempt], rules: Rules, now: int) ->
             return None
         if unknown.resubmitted_by_admin and all(attempt.replay for attempt in tries if attempt.id > unknown.id):
             return now
-    return None if last.reason in ENDS_THE_MAIL else _after_failure(tries, rules, now)
-
-
-def _after_failure(tries: list[Attempt], rules: Rules, now: int) -> int:
-    """A mail backs off for its own failures. For the server's, the whole run slows down instead."""
-    last = tries[-1]
-    streak = list(takewhile(lambda attempt: "resubmitted" not in attempt.resolutions, reversed(tries)))
-    own = sum(attempt.reason not in _SERVERS_FAILURES for attempt in streak)
-    # A "slow down" that keeps meeting one mail may be about that mail, so the others get their turn.
-    excess = max(sum(attempt.reason is Reason.RATE for attempt in streak) - FREE_RATE_REFUSALS, 0)
-    if last.reason is Reason.RATE and excess:
-        return last.ended_at + doubling(excess, 15 * SECOND, 15 * MINUTE)
-    if last.reason in _SERVERS_FAILURES or (last.reason is Reason.POLICY and last.id <= rules.released_up_to):
-        return now
-    return last.ended_at + doubling(own, 15 * SECOND, 15 * MINUTE)
+    return None if last.reason in refusals.ENDS_THE_MAIL else refusals.retry_at(history.intent, tries)
 
 
 def _under_caps(history: History, rules: Rules, action: Action, at: int, mail: int) -> Step:
-    purpose, sent = history.intent.purpose, history.link_mails
-    free_at = max([sent[-cap.mails] + cap.period for cap in purpose.caps if len(sent) >= cap.mails], default=0)
-    signup = purpose.priority == SIGNUP
-    capped = signup and rules.signups_capped
-    return Step(action, max(at, free_at), mail, first_copy=True, limited=free_at > at, signup=signup, capped=capped)
+    intent, sent = history.intent, history.link_mails
+    if not intent.purpose.has_link:
+        return Step(action, at, mail, first_copy=True)
+    caps = [(HOURLY, HOUR)] + [(DAILY, DAY)] * (intent.purpose in (Purpose.VERIFY, Purpose.ADDRESS_CHANGE))
+    free_at = max(sent[-mails] + period if len(sent) >= mails else 0 for mails, period in caps)
+    own = {each.mail: each.started_at for each in reversed(history.attempts) if each.outcome != "not_sent"}
+    if len(own) >= AT_ONCE:
+        free_at = max(free_at, intent.in_time(max(own.values()) + 1, max(own.values()) + SPACING))
+    capped = intent.purpose.priority == SIGNUP and rules.signups_capped
+    return Step(action, max(at, free_at), mail, first_copy=True, limited=free_at > at, capped=capped)

@@ -6,25 +6,21 @@ import random
 import re
 import signal
 from collections import Counter
-from datetime import UTC, datetime
 
 import pytest
 
 from shopdoor.accounts import admins, links
 from tests.support.cards import Page
-from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, Shop, free_port
+from tests.support.shop import ADMIN, OTHER_PASSWORD, PASSWORD, StillShop, free_port
 
 ANN, NEW = "ann@example.com", "new@example.com"
 NOTHING_MORE = "Nothing more is sent unless it is asked for again."
 
 
-class Desk(Shop):
-    """A shop whose clock stands at 14:02 until it is moved, and an admin who looks at its first customer."""
+class Desk(StillShop):
+    """An admin who looks at the shop's first customer."""
 
     _admin = None
-
-    def now(self):
-        return int(datetime(2030, 3, 5, 14, 2, tzinfo=UTC).timestamp() * 1000) + self.offset
 
     def configure(self, **settings):
         super().configure(**settings)
@@ -73,34 +69,19 @@ def shop(tmp_path, server, cleanup):
 def test_two_copies_are_told_and_outlast_the_next_request(shop, server):
     shop.after(0, "drop")
     page = shop.page()
-    assert page.summary.startswith("The mail server has not confirmed the latest mail (signup confirmation). Another")
-    assert (
-        page.cards[0]["Next"] == "Another try is due at 14:07, unless something shows first that the mail got through."
-    )
+    assert "not confirmed" in page.summary and "due at 14:07" in page.summary and "Send the same link" in page.advice
     shop.after(301, ask=False)
     page = shop.page()
-    assert page.summary == (
-        "The mail server took the latest mail (signup confirmation) at 14:07. "
-        "Two copies may have arrived; both carry the same link."
-    )
-    assert page.cards == [
-        {
-            "For": f"The present address, {ANN}",
-            "Asked": "14:02:00: Asked for a link on the signup form.",
-            "Tries": "14:02:00: Unknown, because the connection dropped before the answer. "
-            "14:07:01: Nothing showed that it got through, so it was tried again. "
-            "14:07:01: The mail server took it. Reply 250. Id at the mail server: Q00002 "
-            f"Message-ID: {server.mails[0].id}",
-            "Link": "Works until 14:02 on 6 Mar.",
-            "Next": NOTHING_MORE,
-        }
-    ]
+    assert "took the latest mail" in page.summary and "2 copies" in page.summary and "spam" in page.advice
+    [card] = page.cards
+    assert (card["Next"], card.message_id) == (NOTHING_MORE, server.mails[0].id)
+    assert "Unknown" in card.tries[0] and "tried again" in card.tries[0] and "Q00002" in card.tries[1]
     shop.visitor().use(server.mails[0])
     shop.after(120)
     page = shop.page()
-    assert "Two copies of an earlier mail (signup confirmation) may have arrived" in page.summary
+    assert "2 copies of an earlier mail (signup confirmation)" in page.summary
     assert [(card.title, len(card.tries)) for card in page.cards] == [("Password reset", 1), ("Signup confirmation", 2)]
-    assert page.cards[1]["Link"] == "Used at 14:07."
+    assert "used at 14:07" in page.cards[1]["Link"]
 
 
 def test_each_card_names_its_own_address(shop, server):
@@ -119,25 +100,40 @@ def test_each_card_names_its_own_address(shop, server):
     ]
 
 
-def test_a_refused_mail_is_no_copy(shop, server):
+@pytest.mark.parametrize(
+    ("reply", "cause", "advice"),
+    [("550 5.1.1 unknown", "does not exist", "spelling"), ("552 5.2.2 full", "mailbox is full", "make room")],
+)
+def test_a_refused_mail_has_its_cause_and_is_not_the_copy_that_was_opened(shop, server, reply, cause, advice):
+    shop.customer("control@example.org")
     shop.after(0)
-    shop.after(120, "550 5.1.1 unknown")
-    page = shop.page()
-    assert page.summary == f"The latest mail (signup confirmation) has not left. {NOTHING_MORE}"
+    shop.visitor().open(server.to(ANN)[0].link)
+    server.refusals[ANN] = reply
+    shop.after(120)
+    page = shop.page("/admin/customers/2")
     assert [card.tag for card in page.cards] == ["Not sent", "Accepted"]
-    assert "because the address does not exist" in page.cards[0].tries[0]
+    assert cause in page.summary and "An earlier copy was opened" in page.summary and advice in page.advice
 
 
 def test_refusals_in_a_row_take_one_line(shop, server):
     server.refusals[ANN] = "450 4.2.0 greylisted"
     for seconds in (0, 60, 60):
         shop.after(seconds, ask=not seconds)
-    [card] = shop.page().cards
-    [line] = card.tries
-    assert line.startswith(
-        "3 tries, from 14:02:00 to 14:04:00: Not sent, because the mail server asked us to try later."
-    )
-    assert card["Next"] == "Another try is due at 14:05."
+    page = shop.page()
+    [line] = page.cards[0].tries
+    assert line.startswith("3 tries, from 14:02:00 to 14:04:00")
+    assert "later" in page.summary and "due at 14:05" in page.summary
+
+
+def test_a_move_to_an_address_that_has_been_taken_since(shop):
+    shop.customer(ANN)
+    shop.skip(1)
+    shop.press("/admin/customers/1/move", email=NEW)
+    shop.after(1, ask=False)
+    assert "works until" in shop.page().summary
+    shop.customer(NEW)
+    page = shop.page()
+    assert "works until" not in page.text and "another customer has" in page.summary
 
 
 def test_a_dead_sender_is_not_said_to_be_sending(shop):
@@ -152,24 +148,18 @@ def test_an_opened_link_is_not_said_to_have_arrived(shop, server):
     shop.after(0, "drop")
     shop.visitor().open(server.mails[0].link)
     page = shop.page()
-    assert page.summary.endswith("Its link was opened, by a person or a mail scanner.")
+    assert "mail scanner" in page.summary
     assert "arrive" not in page.text and page.cards[0]["Next"] == NOTHING_MORE
 
 
-def test_requests_that_share_a_mail_wait_for_the_cap_or_outwait_their_link(shop):
+def test_a_request_that_waits_for_the_cap_has_one_answer(shop):
     shop.customer(ANN)
     for seconds in (3600, 10, 120, 120, 120):
         shop.after(seconds)
-    cards = shop.page().cards
-    assert [card["Asked"].count("Asked for") for card in cards] == [1, 1, 2, 1, 1]
-    assert cards[0]["Next"] == (
-        "No mail is due, because its time runs out first. "
-        "Until 16:02, this customer's limit on mail (3 an hour) is reached."
-    )
-    shop.after(3600, ask=False)
-    assert shop.page().cards[0]["Next"] == (
-        "It ended before a mail could go. When it was asked for, this customer's limit on mail was reached."
-    )
+    page = shop.page()
+    assert [card["Asked"].count("Asked for") for card in page.cards] == [1, 1, 2, 1, 1]
+    for fact in ("has not left", "due at 15:21", "many mails", "Before it, 3 copies", "works until 16:02"):
+        assert fact in page.summary
 
 
 def test_requests_that_were_turned_down_are_not_denied(shop):
@@ -184,20 +174,13 @@ def test_requests_that_were_turned_down_are_not_denied(shop):
     assert "At 14:03 some visitor reached the hourly limit of a form" in shop.page().text
 
 
-def test_send_a_link_says_when_nothing_will_go(shop, server):
+def test_send_a_link_always_leads_to_a_mail_and_says_when(shop, server):
     shop.after(0)
-    notices = []
-    for seconds in (10, 120, 120, 120):
+    for sent, (seconds, due, wait) in enumerate([(10, "at 14:03", 50), (120, "now", 0), (120, "at 14:20", 780)], 2):
         shop.skip(seconds)
-        notices.append(shop.press("/admin/customers/1/send").notice)
-        shop.send()
-    assert len(server.mails) == 3
-    assert notices == [
-        "No mail is sent, because the last try began within 60 seconds of this.",
-        "A new mail is due now.",
-        "A new mail is due now.",
-        "A new mail is due at 15:02. It waits because this customer's limit on mail (3 an hour, 6 a day) is reached.",
-    ]
+        assert f"due {due}" in shop.press("/admin/customers/1/send").notice
+        shop.after(wait, ask=False)
+        assert len(server.mails) == sent
 
 
 @pytest.mark.parametrize(("asks_again", "then"), [(False, NOTHING_MORE), (True, "A new mail is due now.")])
@@ -243,29 +226,29 @@ def test_what_holds_a_mail_back_is_named(shop):
     shop.send()
     assert cause() == "the shop's template for it is broken."
     shop.after(86400, ask=False)
-    assert (cause(), shop.page().cards[0]["Link"]) == ("It ended before a mail could go.", "Expired at 14:02.")
+    assert (cause(), shop.page().cards[0]["Link"]) == ("It ended before a mail could go.", "It expired at 14:02.")
 
 
 def test_the_signup_cap_is_named(shop):
     shop.configure(signup_mails_per_hour=1)
     shop.ask("bob@example.com")
     shop.after(1)
-    assert shop.page("/admin/customers/2").summary.endswith("the shop's hourly limit on signup mail.")
+    assert shop.page("/admin/customers/2").summary.count("hourly limit on signup mail") == 1
 
 
 def test_two_different_links_are_not_called_copies(shop, server):
     shop.after(0)
     shop.after(23 * 3600)
-    assert "copies" not in shop.page().summary
+    assert "cop" not in shop.page().summary
     shop.visitor().use(server.mails[0])
-    assert [card["Link"] for card in shop.page().cards] == ["Ended at 13:02.", "Used at 13:02."]
+    assert [card["Link"][-15:] for card in shop.page().cards] == ["ended at 13:02.", " used at 13:02."]
 
 
 def test_two_copies_of_a_notice(shop):
     shop.customer(ANN).post("/change-password", current_password=PASSWORD, password=OTHER_PASSWORD)
     shop.after(1, "drop", ask=False)
     shop.after(301, ask=False)
-    assert shop.page().summary.endswith("(notice of a changed password) at 14:07. Two copies may have arrived.")
+    assert re.search(r"changed password\) at 14:07.* 2 copies", shop.page().summary)
 
 
 @pytest.mark.parametrize(
@@ -290,7 +273,7 @@ class Play:
     def __init__(self, shop, seed):
         self.shop, self.server, self.chance = shop, shop.server, random.Random(seed)
         self.addresses, self.wanted = [ANN], set()  # the last of the account's addresses is its present one
-        self.opened, self.used = set(), set()
+        self.opened, self.opened_mails, self.used = set(), set(), set()
         self.requests = self.submissions = self.latest = 0
         self.fate, self.plans = 0, ["send", "use"] * (seed % 2)  # steps that chance alone seldom puts in a row
         self.server.fate = self._submitted
@@ -307,7 +290,7 @@ class Play:
 
     def wait(self):
         """No mail falls due that the cards had ruled out. A try in flight leaves that open."""
-        ruled_out = not re.search("is due (at|by|now)|last try", " ".join(card["Next"] for card in self.page.cards))
+        ruled_out = not re.search("is due (at|now)|last try", " ".join(card["Next"] for card in self.page.cards))
         self.latest = max(self.latest, self.shop.now())
         self.shop.skip(self.chance.choice([-3, 20, 70, 70, 301, 301, 301, 3300, 20_000]))
         self.page = self.shop.page()
@@ -319,7 +302,7 @@ class Play:
         self.fate = self.chance.choice([0, 0, "drop", "drop", "lose", "450 4.2.2 full", "550 5.1.1 unknown", "kill"])
         self.shop.send_and_die(self.chance.choice(["drop", "lose"])) if self.fate == "kill" else self.shop.send()
         if self.submissions > before:
-            assert re.search("is due (now|by)", told)
+            assert re.search("is due now", told)
         else:
             assert "is due now" not in told or self.shop.now() < self.latest
         return self.submissions - before
@@ -329,6 +312,7 @@ class Play:
             mail, visitor = self.chance.choice([*mails, *mails[-1:] * 3]), self.shop.visitor()
             if visitor.open(mail.link).status_code == 200:
                 self.opened.add(mail.token)
+                self.opened_mails.add(mail.id)
             if use and visitor.use(mail).status_code == 302:
                 self.used.add(mail.token)
                 self.addresses += [mail.to] * (mail.to != self.addresses[-1])
@@ -363,8 +347,7 @@ class Play:
 
     def send_link(self):
         page = self.shop.press("/admin/customers/1/send")
-        then = NOTHING_MORE if "the last try began within" in page.notice else page.notice
-        assert then in [card["Next"] for card in page.cards]
+        assert page.notice != NOTHING_MORE and page.notice in [card["Next"] for card in page.cards]
         self.requests += 1
 
     def act(self):
@@ -389,13 +372,32 @@ class Play:
         for card in cards:
             self.check_card(card, [mail for mail in self.server.mails if mail.id == card.message_id])
         copies = Counter(mail.token if "/link?" in mail.text else mail.id for mail in self.server.mails)
-        assert "copies" in self.page.summary or max(copies.values(), default=0) < 2
-        if told := re.search(r"(\w+) copies may have", self.page.summary):
-            latest = [mail for mail in self.server.mails if mail.id == cards[0].message_id and "/link?" in mail.text]
-            assert all(copies[mail.token] <= int(told[1].replace("Two", "2")) for mail in latest)
+        assert re.search("cop(y|ies)", self.page.summary) or max(copies.values(), default=0) < 2
+        self.check_summary(cards[0])
         unknown = {card.message_id: (card.tries, card["Next"]) for card in self.shop.page("/admin/unknown").cards}
         doubtful = [card for card in cards if any(": Unknown" in line for line in card.tries)]
         assert unknown == {card.message_id: (card.tries, card["Next"]) for card in doubtful}
+
+    def check_summary(self, latest):
+        """Each claim of the opening lines, against the mail server's record and what this play did."""
+        summary = self.page.summary
+        received = [mail for mail in self.server.mails if mail.id == latest.message_id]
+        assert bool(received) >= ("took the latest" in summary) and not (received and "has not left" in summary)
+        if "has not left" in summary and latest.tries:
+            assert "has not left, because" in summary
+        own = re.search(r"(\d+) copies of it", summary)
+        assert len(received) <= (int(own[1]) if own else 1)
+        assert not re.search(r"\.[A-Z]", self.page.text) and self.page.advice
+        if not received or "Link" not in latest:
+            assert "It was opened" not in summary
+            return
+        token = received[0].token
+        earlier = re.search(r"Before it, (\w+) cop", summary)
+        others = [mail for mail in self.server.mails if token in mail.text and mail not in received]
+        assert len(others) <= (int(earlier[1].replace("one", "1")) if earlier else 0)
+        assert ("It was opened" in summary) <= (latest.message_id in self.opened_mails)
+        assert ("was opened" in summary) == (token in self.opened - self.used)
+        assert ("was used" in summary, "works until" in summary) == (token in self.used, self.works(token))
 
     def check_card(self, card, received):
         taken = sum("The mail server took it" in line for line in card.tries)
@@ -407,7 +409,7 @@ class Play:
             assert mail.to in right.get(whose, self.wanted) and address in ("", mail.to)
             assert ("Link" in card) == ("/link?" in mail.text)
             if "Link" in card:
-                told = tuple(word in card["Link"] for word in ("opened", "Used", "Works"))
+                told = tuple(word in card["Link"] for word in ("opened", "was used", "works until"))
                 assert told == (mail.token in self.opened, mail.token in self.used, self.works(mail.token))
                 assert mail.token not in self.page.text and (mail.token not in self.used or "new" not in whose)
 
