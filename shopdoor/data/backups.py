@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import BinaryIO, NamedTuple
 
-from shopdoor import audit, migrations, rebuilding
+from shopdoor import audit, migrations
 from shopdoor.accounts import customers
 from shopdoor.accounts.rows import Account
 from shopdoor.clock import local, system_clock
@@ -189,7 +189,7 @@ def _catch_up(db: Database, home: Path) -> bool:
         tx.run("UPDATE admins SET password_hash = NULL WHERE NOT :known", known=up_to_date)
         _restate_changes(tx)
         audit.record(tx, audit.Event.restored)
-    rebuilding.rebuild(db)
+    db.rebuild()
     return up_to_date
 
 

@@ -12,7 +12,7 @@ from shopdoor.clock import DAY, SECOND
 from shopdoor.home import Home, last_heartbeat
 from shopdoor.install.doctor import Finding, note, ok, problem
 from shopdoor.monitoring.alerts import has_outage
-from shopdoor.monitoring.wording import Times
+from shopdoor.clock import Times
 from shopdoor.settings import Settings
 
 _TIMEOUT = 10  # seconds
@@ -94,7 +94,7 @@ def site(home: Home) -> Iterator[Finding]:
 
 def _has_outage(home: Home) -> bool:
     with home.db.read() as tx:
-        return has_outage(tx, home.settings)
+        return has_outage(tx, home)
 
 
 def _closed_page(home: Home, page: str) -> Finding:
@@ -112,7 +112,7 @@ def _closed_page(home: Home, page: str) -> Finding:
 
 def bridge(home: Home) -> Iterator[Finding]:
     now = home.db.clock()
-    asked = last_heartbeat(home.path, "shop_asked", now)
+    asked = last_heartbeat(home.path, "shop_asked")
     if asked and asked > now - DAY:
         yield ok(f"The shop last asked for changes at {Times(now, home.settings.zone)(asked)}")
     elif home.settings.bridge:
