@@ -9,6 +9,7 @@ from contextlib import closing
 import dns.exception
 import dns.resolver
 
+from shopdoor.errors import Problem
 from shopdoor.home import Home
 from shopdoor.install.doctor import Finding, note, ok, problem
 from shopdoor.monitoring import notify

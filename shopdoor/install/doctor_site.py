@@ -8,11 +8,10 @@ from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
-from shopdoor.clock import DAY, SECOND
+from shopdoor.clock import DAY, SECOND, Times
 from shopdoor.home import Home, last_heartbeat
 from shopdoor.install.doctor import Finding, note, ok, problem
 from shopdoor.monitoring.alerts import has_outage
-from shopdoor.clock import Times
 from shopdoor.settings import Settings
 
 _TIMEOUT = 10  # seconds

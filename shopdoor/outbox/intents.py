@@ -70,6 +70,18 @@ def unseal(tx: Tx, keys: Keys, intent: Intent | None) -> Payload | None:
     return None if text is None else Payload(*text.split(" ", 2))
 
 
+def mailed_payload(tx: Tx, keys: Keys, account_id: int | None, purpose: Purpose) -> Payload:
+    """Of the active link if it is mailed and works, else an empty one, in the same time either way."""
+    [(token_hash, sealed, works)] = tx.tuples(
+        f"""SELECT token_hash, sealed, max(mailed AND {_LINK_WORKS}) FROM intents JOIN payloads ON intent_id = id
+            WHERE account_id = :account AND purpose = :purpose AND state = 'active'""",
+        account=account_id,
+        purpose=purpose,
+    )
+    text = keys.payload.unseal((sealed or bytes(80))[len(keys.label) :], _binding(account_id, purpose, token_hash))
+    return Payload(*(text if text and works else "  ").split(" ", 2))
+
+
 def _upsert(
     tx: Tx, home: Home, account_id: int, purpose: Purpose, recipient: str, request: Request, mailed: bool
 ) -> int:
