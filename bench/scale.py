@@ -18,7 +18,7 @@ _COUNT = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up LIMIT
 _HISTORY = f"""
 BEGIN;
 {_COUNT.format(43_200)} INSERT INTO leases SELECT n, 'held', {{start}} + n * 59000, {{start}} + n * 59000,
-    {{start}} + n * 59000, 0 FROM up;
+    {{start}} + n * 59000 FROM up;
 {_COUNT.format(1_000_000)} INSERT INTO intents
     (id, account_id, purpose, generation, token_hash, mailed, priority, created_at, asked_at, expires_at)
     SELECT n, n * 7919 % {ACCOUNTS} + 1, 'reset', 1, randomblob(20), 1, 0, {{start}} + n * 2500,

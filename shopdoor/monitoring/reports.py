@@ -5,6 +5,7 @@ import re
 import unicodedata
 from bisect import bisect_left
 from datetime import date, datetime, time, timedelta, tzinfo
+from typing import NamedTuple
 
 from shopdoor import audit
 from shopdoor.accounts.rows import Account
@@ -17,6 +18,9 @@ from shopdoor.outbox.rows import Intent
 from shopdoor.transports import transport_for
 
 PAGE = 25
+MOST_REQUESTS = 10_000  # behind the figures of who gets stuck
+STAGES = {"began": "Began", "finished": "Finished", "unsent": "Mail not sent", "bounced": "Bounced"}
+STAGES |= {"unopened": "Never opened", "opened": "Opened, not finished"}
 
 
 def start_of(day: date, zone: tzinfo | None) -> int:
@@ -96,12 +100,13 @@ def account_number(text: str) -> int | None:
     return int(text[1:]) if re.fullmatch(r"#[0-9]{1,15}", text) else None
 
 
-def matching(tx: Tx, part: str, state: str, before_id: int | None, limit: int) -> list[Account]:
-    """Those with this part in their address, in this state or (if it is empty) any. The newest first."""
+def matching(tx: Tx, part: str, state: str, ids: list[int] | None, before_id: int | None) -> list[Account]:
+    """A page and one more, the newest first, of those with this part in their address, and any given state and ids."""
     pattern = "%" + re.sub(r"[%_\\]", r"\\\g<0>", as_stored(part)) + "%"
-    select = f"""SELECT * FROM accounts WHERE id < :before AND {"state = :state AND" if state else ""}
-                   email LIKE :pattern ESCAPE '\\' AND state <> 'stranger' ORDER BY id DESC LIMIT :limit"""
-    return tx.rows(Account, select, pattern=pattern, state=state, before=before_id or 2**62, limit=limit)
+    tests = "state = :state AND " * bool(state) + "id IN (SELECT value FROM json_each(:ids)) AND " * (ids is not None)
+    select = f"""SELECT * FROM accounts WHERE id < :before AND {tests} email LIKE :pattern ESCAPE '\\'
+                 AND state <> 'stranger' ORDER BY id DESC LIMIT {PAGE + 1}"""
+    return tx.rows(Account, select, pattern=pattern, state=state, ids=json.dumps(ids), before=before_id or 2**62)
 
 
 def outcomes(tx: Tx, start: int = 0, end: int = 2**62) -> dict[str, int]:
@@ -126,3 +131,32 @@ def totals(tx: Tx, home: Home) -> dict[str, int]:
         "redemptions": used,
         "leases_recovered": tx.value("SELECT count(*) FROM leases WHERE state = 'recovered'"),
     }
+
+
+class Journey(NamedTuple):
+    account_id: int  # below 0 once the account is removed
+    purpose: str
+    days_ago: float
+    stage: str
+    took: int
+
+
+def journeys(tx: Tx) -> list[Journey]:
+    """How far each person came with their latest signup or reset of the last 30 days, however many links it took."""
+    sent = """FROM attempts WHERE intent_id = recent.id AND +outcome <> 'not_sent'
+              AND NOT EXISTS (SELECT 1 FROM resolutions WHERE attempt_id = id AND kind = 'absent')"""
+    select = f"""SELECT id, account_id, purpose, created_at, iif(state = 'used', closed_at, 0),
+            CASE WHEN opened_at THEN 3 WHEN NOT EXISTS (SELECT 1 {sent}) THEN 0 ELSE 1 + EXISTS (SELECT 1 {sent}
+                 AND NOT EXISTS (SELECT 1 FROM deliveries WHERE attempt_id = id AND status = 'bounced')) END
+        FROM (SELECT * FROM intents WHERE mailed ORDER BY id DESC LIMIT {MOST_REQUESTS}) AS recent
+        WHERE purpose IN ('verify', 'reset') AND created_at > :now - {30 * DAY} ORDER BY id"""
+    people: dict[tuple[int, str], tuple[int, int, int]] = {}
+    for intent_id, account_id, purpose, began, finished, furthest in tx.tuples(select):
+        earlier = people.get(key := (account_id or -intent_id, purpose))
+        if earlier and not 0 < earlier[1] <= began:  # the same try goes on
+            began, finished, furthest = earlier[0], finished or earlier[1], max(furthest, earlier[2])
+        people[key] = began, finished, furthest
+    return [
+        Journey(id, purpose, (tx.now - began) / DAY, "finished" if end else list(STAGES)[2 + furthest], end - began)
+        for (id, purpose), (began, end, furthest) in people.items()
+    ]

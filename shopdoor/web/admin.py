@@ -67,7 +67,12 @@ def require_admin() -> Response | None:
 
 @pages.context_processor
 def words() -> dict[str, object]:
-    return {"when": Times(home().db.clock(), home().settings.zone), "Event": audit.Event, "bounces": BOUNCES}
+    return {
+        "when": Times(home().db.clock(), home().settings.zone),
+        "Event": audit.Event,
+        "bounces": BOUNCES,
+        "stages": reports.STAGES,
+    }
 
 
 def number(name: str) -> int | None:
@@ -139,6 +144,8 @@ def overview() -> str:
     with home().db.read() as tx:
         return render_template(
             "admin/overview.html",
+            journeys=reports.journeys(tx),
+            most_requests=reports.MOST_REQUESTS,
             headcount=reports.headcount(tx),
             second_factor_lost=admins.lost_second_factor(tx, home().keys, g.admin.id),
             last_run_at=leases.last_seen(tx),

@@ -37,7 +37,7 @@ def search() -> ResponseReturnValue:
     text = (home().keys.cookie.unseal(request.args.get("q", b"", bytes.fromhex), b"search") or "")[1:]
     with home().db.read() as tx:
         exact = reports.named(tx, home(), text) if text and not number("before") else []
-        found = reports.matching(tx, text, state, number("before"), reports.PAGE + 1)
+        found = reports.matching(tx, text, state, _behind_figure(tx), number("before"))
         values = {
             "text": text,
             "state": state,
@@ -47,6 +47,14 @@ def search() -> ResponseReturnValue:
     accounts = [*exact, *(each for each in found[: reports.PAGE] if each not in exact)]
     older = found[reports.PAGE - 1].id if len(found) > reports.PAGE else None
     return render_template("admin/search.html", accounts=accounts, older=older, **values)
+
+
+def _behind_figure(tx: Tx) -> list[int] | None:
+    if (stage := request.args.get("stage")) not in reports.STAGES:
+        return None
+    purpose, days = request.args.get("purpose"), number("days") or 30
+    people = (each for each in reports.journeys(tx) if each.purpose == purpose and each.days_ago < days)
+    return [each.account_id for each in people if stage in ("began", each.stage)]
 
 
 def _unknown_address(tx: Tx, text: str) -> dict[str, object]:
