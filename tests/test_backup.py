@@ -123,8 +123,8 @@ def told(shop):
         if not page["changes"]:
             return known
         for change in page["changes"]:
-            field = ("email", change["email"]) if change["event"] == "address_changed" else ("state", change["event"])
-            known.setdefault(change["id"], {}).update([field])
+            field = ("email", change.email) if change.event == "address_changed" else ("state", change.event)
+            known.setdefault(change.id, {}).update([field])
         cursor = page["next"]
 
 

@@ -417,7 +417,7 @@ def test_one_person_and_the_audit_trail_export(shop, server):
     text = shop.cli("export", " ANN@example.com").stdout
     held = json.loads(text)
     assert (held["account"]["email"], held["account"]["has_password"]) == ("ann@example.com", 1)
-    assert [held["attempts"][0]["outcome"], held["resolutions"][0]["kind"]] == ["unknown", "link_used"]
+    assert [held["attempts"][0]["outcome"], held["resolutions"][0]["kind"]] == ["unknown", "link_opened"]
     assert [event["event"] for event in held["audit"]] == ["signup_asked", "confirmed"]
     assert "bob" not in text and "argon2" not in text
     assert shop.cli("export", "").stdout == ""
