@@ -59,11 +59,8 @@ def open_home(
     settings = load_settings(path / SETTINGS, environ)
     if settings.logo and not (path / "static" / settings.logo).is_file():
         raise Problem(f"SHOPDOOR_LOGO names {path / 'static' / settings.logo}, which is missing.")
-    if not (path / KEY).is_file():
-        raise Problem(f"{path / KEY} is missing. Put it back, or run `shopdoor new-key`.")
-    secret = (path / KEY).read_bytes().strip()
-    if len(secret) < 32:
-        raise Problem(f"{path / KEY} is damaged. Put it back, or run `shopdoor new-key`.")
+    if not (path / KEY).is_file() or len(secret := (path / KEY).read_bytes().strip()) < 32:
+        raise Problem(f"{path / KEY} is missing or damaged. Put it back, or run `shopdoor new-key`.")
     return Home(path, settings, Keys(secret), db, lock_home(path, fcntl.LOCK_SH))
 
 

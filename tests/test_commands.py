@@ -104,7 +104,7 @@ def test_a_missing_home_is_one_line_and_creates_nothing(tmp_path, command):
     ("name", "content", "words"),
     [
         ("secret.key", None, "secret.key is missing"),
-        ("secret.key", b"short", "secret.key is damaged"),
+        ("secret.key", b"short", "or damaged"),
         ("shopdoor.sqlite3", None, "shopdoor restore"),
         ("shopdoor.sqlite3", b"", "schema version 0"),
         ("shopdoor.sqlite3", b"not a database" * 99, "not a database"),

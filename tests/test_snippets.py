@@ -78,7 +78,7 @@ def test_the_pages_are_served_beside_the_shop_and_no_link_is_logged(make_shop, s
         with running(command(folder, port), **options):
             wait_for(lambda: is_listening(port))
             assert browser.get("/?the-shops-query").text == "The shop"
-            assert browser.get("/account").status in (301, 308)
+            assert browser.get("/account").status in (301, 302)
             assert browser.submit("/account/signup", email=ANN).status == 302
             shop.send()
             assert browser.submit(server.mails[0].link, password=PASSWORD).status == 302

@@ -3,7 +3,6 @@
 import errno
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +30,15 @@ home_option = click.option(
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
-def _host_and_port(_: click.Context, option: click.Parameter, address: str | None) -> str | None:
+def address(text: str) -> str:
     try:
-        return address if address is None else str(convert("bind", address))
+        return str(convert("bind", text))
     except Problem:
-        raise click.ClickException(f"{option.opts[0]} must be HOST:PORT, like 127.0.0.1:8000.") from None
+        raise click.ClickException("An address must be HOST:PORT, like 127.0.0.1:8000.") from None
 
 
-address_option = partial(click.option, metavar="ADDR", callback=_host_and_port)
-bind_option = address_option("--bind", help="Sets BIND: where Shopdoor listens.")
-shop_option = address_option(
-    "--shop", "shop_address", help="For forward auth. Sets SHOP_ADDRESS: where the shop listens."
-)
+bind_option = click.option("--bind", type=address, help="Sets BIND: where Shopdoor listens.")
+shop_option = click.option("--shop", "shop_address", type=address, help="For forward auth: where the shop listens.")
 
 
 class Command(click.Command):

@@ -89,7 +89,7 @@ def import_(file: BinaryIO, dry_run: bool, update: bool, encoding: str | None, *
     with closing(open_home(home_path())) as home:
         job = Import(home, update, dry_run)
         say("imported", columns=job.run(file, named, encoding), job=job)
-    sys.exit(bool(job.totals.bad))
+    sys.exit(bool(job.totals["bad"]))
 
 
 COMMANDS = [import_, export, erase, backup]

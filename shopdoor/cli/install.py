@@ -2,11 +2,10 @@
 
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -54,12 +53,12 @@ def install(admin: str | None, password_stdin: bool, backup: BinaryIO | None, dr
     yes, folder, user, python = map(given.pop, ("yes", "folder", "user", "python"))
     texts, exists = setup.given_answers(given), (INSTALLED / SETTINGS).exists()
     if at_terminal() and folder is None and not machine.UNIT.exists():
-        folder = click.prompt("Folder of your WordPress or Django shop, or none", bridges.usual_folder())
+        folder = click.prompt("Folder of your WordPress or Django shop, or none", machine.do("find-shop"))
     shop = bridges.find_shop(INSTALLED, folder, user, python)
     if exists:
         build_settings(read_file(INSTALLED / SETTINGS) | texts)
     elif not backup:
-        texts = setup.ask({"bind": _free_address(), "shop_url": ""} | texts)
+        texts = setup.ask({"bind": machine.do("free-address"), "shop_url": ""} | texts)
         texts["shop_url"] = texts["shop_url"] or origin_of(texts["base_url"]) + "/"
     if not admin and (backup or not exists or not _first_admin()):
         if not at_terminal():
@@ -88,7 +87,7 @@ def install(admin: str | None, password_stdin: bool, backup: BinaryIO | None, dr
         machine.do("enable")
     with _step("Reach the pages through your web server"):  # before the shop starts sending customers there
         while not (reply := doctor_site.health(settings, settings.origin)).is_health:
-            say("web-server", settings=settings, reply=reply, servers=machine.do("list-servers").decode())
+            say("web-server", settings=settings, reply=reply, servers=machine.do("list-servers"))
             if not at_terminal():
                 raise Problem("Add the line above.")
             click.prompt("Do that in another terminal, and press Enter", "", show_default=False)
@@ -101,13 +100,6 @@ def install(admin: str | None, password_stdin: bool, backup: BinaryIO | None, dr
         problems |= _shopdoor("doctor", "--send-to", admin or _first_admin())
     say("installed", settings=settings, home=INSTALLED, backups=folder, problems=problems)
     sys.exit(problems)
-
-
-def _free_address() -> str:
-    for port in range(8000, 8100):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            break
-    return f"127.0.0.1:{port}"
 
 
 def _first_admin(email: str | None = None) -> str:
@@ -134,7 +126,7 @@ def _apply(path: Path, shop: bridges.Shop | None = None, installing: bool = Fals
     owners = deploy.renew(path, settings)
     if managed:
         owners += machine.place(settings, shop)
-        machine.restart(settings)
+        machine.do("start", bind=settings.bind)
     say("left-alone", files=owners, running=managed)
     return settings
 
@@ -242,6 +234,7 @@ def new_key(yes: bool) -> None:
     confirm(yes, "This ends every link, sign-in and queued mail.")
     with machine.stopped(home_path()):
         backups.replace_key(home_path())
+    _apply(home_path())
     click.echo("The home has a new key. Admins who used a second factor must turn it on again.")
 
 

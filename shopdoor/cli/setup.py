@@ -91,7 +91,7 @@ def init(**given: str | None) -> None:
 
 @click.command(cls=Command)
 @click.option("--send-to", metavar="ADDRESS", help="Also send a test mail.")
-@common.address_option("--resolver", envvar="SHOPDOOR_RESOLVER", help="A DNS server to ask in place of the system's.")
+@click.option("--resolver", type=common.address, envvar="SHOPDOOR_RESOLVER", help="A DNS server to ask, as IP:PORT.")
 def doctor(send_to: str | None, resolver: str | None) -> None:
     """Check the installation step by step, as customers meet it. Exits 1 on a problem."""
     from shopdoor.install import doctor, doctor_look, doctor_mail, doctor_site

@@ -42,10 +42,10 @@ class Restored(NamedTuple):
 
 def back_up(home: Path, target: Path) -> None:
     """The target appears only once it is whole and verified."""
-    real_target = _real(target)
-    if real_target.parent == _real(home) and target.name.startswith((SETTINGS, KEY, DATABASE, IN_USE)):
+    real_target = Path(os.path.realpath(target))  # Path.resolve raises RuntimeError on a loop of links
+    if real_target.parent == home.resolve() and target.name.startswith((SETTINGS, KEY, DATABASE, IN_USE)):
         raise Problem(f"{target} is one of the home's own files. Choose another name.")
-    if any(real_target.is_relative_to(_real(home / folder)) for folder in _FOLDERS):
+    if any(real_target.is_relative_to(os.path.realpath(home / folder)) for folder in _FOLDERS):
         raise Problem(f"{target} is among the files that the pages serve or a backup holds. Choose another folder.")
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise Problem(f"{target} must be a file name in a folder that exists.")
@@ -117,10 +117,6 @@ def replace_key(home: Path) -> None:
             end_all_access(tx)
             audit.record(tx, audit.Event.key_replaced)
         write_key(home)
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links
 
 
 def _files_in(folder: Path) -> list[Path]:

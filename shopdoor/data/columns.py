@@ -54,17 +54,12 @@ class Columns:
     single: dict[str, int]
     states: dict[int, str]  # "active" or "blocked"
     unused: list[str]
+    deleting: set[int]  # the states that mean deleted
+    may_be_empty: set[int]  # in a column of yes and no, some exports write nothing for no
 
     def names(self, field: str) -> list[str]:
         places = [self.single[field]] if field in self.single else [at for at, f in self.states.items() if f == field]
         return [self.header[at] for at in places]
-
-    def means_deleted(self, at: int) -> bool:
-        return any(word in _plain(self.header[at]) for word in _WORDS["deleted"])
-
-    def may_be_empty(self, at: int) -> bool:
-        """In a column of yes and no, some exports write nothing for no."""
-        return self.states[at] == "blocked" or _plain(self.header[at]) in _WORDS["status"]
 
 
 def is_header(cells: list[str], named: Named) -> bool:
@@ -109,7 +104,9 @@ def choose_columns(header: list[str], named: Named) -> Columns:
                 f"The column {name!r} looks as if it says who may sign in. Nothing was imported. Pass its name to "
                 "--active-column if 1 or yes lets a customer in, to --blocked-column if not, or to --ignore-column."
             )
-    return Columns(header, single, states, unused)
+    deleting = {at for at in states if any(word in _plain(header[at]) for word in _WORDS["deleted"])}
+    may_be_empty = {at for at in states if states[at] == "blocked" or _plain(header[at]) in _WORDS["status"]}
+    return Columns(header, single, states, unused, deleting, may_be_empty)
 
 
 def _find(header: list[str], name: str) -> list[int]:

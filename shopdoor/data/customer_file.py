@@ -61,7 +61,6 @@ def _customer(row: Row, columns: Columns, encoding_is_a_guess: bool) -> Customer
     external_id = _external_id(unescape_cell(fields.get("id", "")), faults)
     barred_by = [at for at in columns.states if _bars(columns, at, fold(cells[at]), faults)]
     created_at = _time(fields["created_at"], faults) if "created_at" in fields else None
-    deleted = any(columns.means_deleted(at) for at in barred_by)
     guest = fold(fields.get("guest", "")) in YES or fields.get("guest") == "guest"
     public_id, stored = fields.get("shopdoor_id", ""), fields.get("password", "")
     cost = hashes.cost_of(stored)
@@ -70,7 +69,7 @@ def _customer(row: Row, columns: Columns, encoding_is_a_guess: bool) -> Customer
         faults[0] if faults else None,
         email,
         external_id,
-        kind=0 if guest else 1 if deleted else 2,
+        kind=0 if guest else 1 if columns.deleting.intersection(barred_by) else 2,
         completeness=2 * bool(stored) + bool(external_id),
         state="disabled" if barred_by else "active",
         public_id=public_id if re.fullmatch(r"[0-9a-f]{24}", public_id) else None,
@@ -109,7 +108,7 @@ def _bars(columns: Columns, at: int, value: str, faults: list[str]) -> bool:
         return value in BARRED
     if yes_bars and re.match(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d\d|\d{10}$", value):  # as in deleted_at
         return not value.startswith("0000")
-    if value not in EMPTY or not columns.may_be_empty(at):
+    if value not in EMPTY or at not in columns.may_be_empty:
         faults.append(f"the column {columns.header[at]!r} does not say whether they may sign in; write 1 or 0 there")
     return False
 

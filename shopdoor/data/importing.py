@@ -1,6 +1,7 @@
 """Moving customers in from another system. No mail is sent, and running it again is harmless."""
 
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -16,18 +17,6 @@ from shopdoor.home import Home
 from shopdoor.outbox import intents
 
 BATCH = 500  # rows to a transaction, so that the site keeps answering
-
-
-@dataclass
-class Totals:
-    imported: int = 0
-    disabled: int = 0  # of those imported
-    without_password: int = 0  # of those imported
-    updated: int = 0
-    already_here: int = 0
-    could_update: int = 0  # of those already here
-    gone: int = 0
-    bad: int = 0
 
 
 class Present(NamedTuple):
@@ -49,7 +38,7 @@ class Import:
     from_shop: bool = False  # then a password that nobody has used here yet follows the shop's
 
     def __post_init__(self) -> None:
-        self.totals = Totals()
+        self.totals = Counter[str]()  # by the names in templates/setup/imported.txt
         with self.home.db.read() as tx:
             self._is_former = customers.former_address_matcher(tx)
 
@@ -62,7 +51,7 @@ class Import:
         while batch := list(islice(rows, BATCH)):
             with self.home.db.read() if self.dry_run else self.home.db.write() as tx:
                 left_out = self._take(tx, batch)
-                if not audited and self.totals.imported + self.totals.updated:
+                if not audited and self.totals["imported"] + self.totals["updated"]:
                     audit.record(tx, audit.Event.imported)
                     audited = True
             for line, why in left_out:  # after the commit, since writing to a pipe can block
@@ -87,41 +76,40 @@ class Import:
                     self._bring_up_to_date(tx, row, holders[0], found)
                     fault = None
             elif self._is_former(row.email) or (row.public_id and tx.value("SELECT :id IN erasures", id=row.public_id)):
-                totals.gone += 1
+                totals["gone"] += 1
                 left_out.append((row.line, "this customer was erased here, or has changed address"))
             else:
                 new.append(row)
                 if account and not self.dry_run:
                     intents.revoke_links(tx, account.id)
             if fault:
-                totals.bad += 1
+                totals["bad"] += 1
                 left_out.append((row.line, fault))
         if not self.dry_run:
             _admit(tx, new)
-        totals.imported += len(new)
-        totals.disabled += sum(row.state == "disabled" for row in new)
-        totals.without_password += sum(row.password_hash is None for row in new)
+        totals["imported"] += len(new)
+        totals["disabled"] += sum(row.state == "disabled" for row in new)
+        totals["without_password"] += sum(row.password_hash is None for row in new)
         return left_out
 
     def _bring_up_to_date(self, tx: Tx, row: Customer, account: Present, found: list[Present]) -> str | None:
         """Fill what is empty and apply a ban. Return a fault if the row's id cannot be this customer's."""
         other_id = row.external_id and account.external_id not in (None, row.external_id)
-        clash = other_id or any(
-            row.external_id and each.external_id == row.external_id for each in {*found} - {account}
-        )
+        holders = {each for each in found if row.external_id and each.external_id == row.external_id}
+        clash = other_id or holders - {account}
         # An address that somebody has left may be another person's by now.
         fills = {} if clash or self._is_former(row.email or "") else _missing(row, account)
         ban = (row.state, account.state) == ("disabled", "active")
         if self.update and (fills or ban):
-            self.totals.updated += 1
+            self.totals["updated"] += 1
             if fills and not self.dry_run:
                 assignments = ", ".join(f"{column} = :{column}" for column in fills)
                 tx.run(f"UPDATE accounts SET {assignments} WHERE id = :id", id=account.id, **fills)
             if ban and not self.dry_run:
                 customers.disable(tx, account.id, None)
         elif not (self.update and clash):
-            self.totals.already_here += 1
-            self.totals.could_update += bool(fills or ban)
+            self.totals["already_here"] += 1
+            self.totals["could_update"] += bool(fills or ban)
         if self.update and clash:
             return "this customer has another id here" if other_id else "another customer has this id"
         return None

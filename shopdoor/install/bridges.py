@@ -36,7 +36,7 @@ class Shop(msgspec.Struct):
         self._place(bridge, written.read_text("utf-8"), 0o640)
         self._move_in(job, written)
         self._pass_customers(home, "adopt")
-        return job.totals.imported
+        return job.totals["imported"]
 
     def disconnect(self, home: Home) -> None:
         """Django's settings import its bridge, which must therefore stay until the owner has changed them."""
@@ -59,7 +59,7 @@ class Shop(msgspec.Struct):
             customers.seek(0)
             self._run(operation, home, stdin=customers, stdout=None)
 
-    def _run(self, operation: str, home: Home, **options: Any) -> bytes:
+    def _run(self, operation: str, home: Home, **options: Any) -> str:
         user = pwd.getpwnam(self.user)
         if machine.has_root():
             options.update(user=self.user, group=user.pw_gid, extra_groups=os.getgrouplist(self.user, user.pw_gid))
@@ -68,7 +68,7 @@ class Shop(msgspec.Struct):
 
     def bridge(self, home: Home) -> Path:
         """WordPress may keep its plugins anywhere. It may also print a page of excuses, and exit 0."""
-        if not (folder := os.fsdecode(self._run("where", home)).strip().rpartition("\n")[2]).startswith("/"):
+        if not (folder := self._run("where", home).rpartition("\n")[2]).startswith("/"):
             raise Problem(f"The shop in {self.folder} does not start, run as {self.user} for {home.settings.origin}.")
         return Path(folder, BRIDGES[self.kind])
 
@@ -76,11 +76,6 @@ class Shop(msgspec.Struct):
         with machine.as_root():
             file.parent.mkdir(exist_ok=True)
             write_file(file, text, mode, pwd.getpwnam(self.user).pw_gid)
-
-
-def usual_folder() -> str:
-    """The shop's, if there is just one in the usual places."""
-    return os.fsdecode(machine.do("find")).strip() or "none"
 
 
 def find_shop(home: Path, folder: str | None = None, user: str | None = None, python: str | None = None) -> Shop | None:
@@ -108,7 +103,7 @@ def find_shop(home: Path, folder: str | None = None, user: str | None = None, py
 def find_connected(home: Home, folder: str | None = None, **more: str | None) -> Shop | None:
     """One that has its bridge. Release 1.1 did not note where that is, so the usual places are tried."""
     if home.settings.bridge and not folder and machine.manages(home.path) and not machine.SHOP.exists():
-        folder = usual_folder()
+        folder = machine.do("find-shop")
     shop = find_shop(home.path, folder, **more)
     with machine.as_root():
         return shop if shop and shop.kind == home.settings.bridge and shop.bridge(home).exists() else None

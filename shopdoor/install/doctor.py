@@ -31,9 +31,7 @@ def files(path: Path) -> Iterator[Finding]:
     for file in [path, *(each for name in (SETTINGS, KEY, IN_USE, f"{DATABASE}*") for each in path.glob(name))]:
         status, wanted = file.stat(), 0o700 if file.is_dir() else 0o600
         if status.st_uid != os.geteuid():
-            faults.append(
-                f"{file} belongs to {user_name(status.st_uid)}. Run: sudo chown {user_name(os.geteuid())} {file}"
-            )
+            faults.append(f"{file} belongs to another user. Run: sudo chown {user_name(os.geteuid())} {file}")
         elif status.st_mode & 0o077 or (DATABASE in file.name and not status.st_mode & 0o200):
             faults.append(f"{file} has mode {status.st_mode & 0o777:o}. Run: chmod {wanted:o} {file}")
     yield from map(problem, faults) if faults else [ok("The home's files have the right owner and modes")]

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import traceback
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -103,7 +103,11 @@ def check_pages(home: Home) -> Iterator[Finding]:
     own = {str(file.relative_to(home.path / "templates")) for file in page_templates(home)}
     if not own:
         return
-    with TemporaryDirectory() as folder, closing(Database(_stage(home, Path(folder)), home.db.clock)) as db:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        for name in OVERRIDES:
+            Path(folder, name).symlink_to(home.path / name)
+        create_database(Path(folder, DATABASE))
+        db = stack.enter_context(closing(Database(Path(folder, DATABASE), home.db.clock)))
         stage = dataclasses.replace(home, path=Path(folder), db=db)
         app = create_app(stage)
         log.setLevel(logging.CRITICAL)
@@ -119,13 +123,6 @@ def check_pages(home: Home) -> Iterator[Finding]:
     if not faults:
         yield ok("Every page opens with your templates")
         yield from (note(f"No page used templates/{name}. Is its name right?") for name in sorted(own - used))
-
-
-def _stage(home: Home, folder: Path) -> Path:
-    for name in OVERRIDES:
-        (folder / name).symlink_to(home.path / name)
-    create_database(folder / DATABASE)
-    return folder / DATABASE
 
 
 def _raise(error: Exception) -> NoReturn:

@@ -18,7 +18,7 @@ from shopdoor.sending.compose import Composer
 from shopdoor.transports import transport_for
 from shopdoor.transports.contract import BOUNCES, DeliveryReport, Question, Reason, Transport, Unavailable
 
-_REPORT_WAIT = 15  # seconds
+_REPORT_WAIT, _DNS_TIMEOUT = 15, 3  # seconds
 
 
 def monitors(home: Home) -> Iterator[Finding]:
@@ -85,9 +85,6 @@ def _judge(report: DeliveryReport | None) -> Finding:
     return problem(f"The test mail {what} (code {report.code}): {cause.what}. {cause.remedy}")
 
 
-_DNS_TIMEOUT = 3  # seconds
-
-
 def spf_and_dmarc(home: Home, resolver_address: str | None) -> Iterator[Finding]:
     domain = home.settings.mail_from.rpartition("@")[2]
     try:
@@ -95,13 +92,12 @@ def spf_and_dmarc(home: Home, resolver_address: str | None) -> Iterator[Finding]
         if resolver_address:
             host, _, port = resolver_address.rpartition(":")
             resolver.port, resolver.nameservers = int(port), [host.strip("[]")]
-        spf = _records(resolver, domain, r"v=spf1( |$)")
-        yield _judge_spf(domain, spf)
+        yield (spf := _judge_spf(domain, _records(resolver, domain, r"v=spf1( |$)")))
         # A domain without a policy takes that of the nearest domain above it.
         labels = domain.split(".")
         for holder in (".".join(labels[start:]) for start in range(len(labels) - 1)):
             if dmarc := _records(resolver, f"_dmarc.{holder}", r"v *= *DMARC1 *(;|$)"):
-                yield _judge_dmarc(holder, dmarc, inherited=holder != domain, spf_can_pass=_can_pass(spf))
+                yield _judge_dmarc(holder, dmarc, inherited=holder != domain, spf_can_pass=spf.verdict == "ok")
                 return
         yield problem(
             f"{domain} has no DMARC record, which Gmail and Yahoo ask for. "
@@ -120,11 +116,6 @@ def _records(resolver: dns.resolver.Resolver, name: str, start: str) -> list[str
     return [text.lower() for text in texts if re.match(start, text, re.I)]
 
 
-def _can_pass(spf: list[str]) -> bool:
-    allows = r"\+?(all|a|mx|ptr|ip4|ip6|include|exists)\b|redirect="
-    return len(spf) == 1 and any(re.match(allows, term) for term in spf[0].split())
-
-
 def _judge_spf(domain: str, spf: list[str]) -> Finding:
     if not spf:
         return problem(
@@ -133,7 +124,7 @@ def _judge_spf(domain: str, spf: list[str]) -> Finding:
         )
     if len(spf) > 1:
         return problem(f"{domain} has {len(spf)} SPF records, and mailboxes then believe none. Merge them into one.")
-    if not _can_pass(spf):
+    if not re.search(r" (\+?(all|a|mx|ptr|ip4|ip6|include|exists)\b|redirect=)", spf[0]):
         return problem(f"The SPF record of {domain} lets nobody send. Add your mail provider's include: to it.")
     return ok(f"{domain} has one SPF record. Check that it names your mail provider")
 

@@ -71,7 +71,9 @@ def site(home: Home) -> Iterator[Finding]:
         yield problem(f"What answers on {bind} is not Shopdoor at this BASE_URL. Is the port taken? {_START_IT}")
     else:
         yield problem(f"The web service does not answer on {bind}. {_START_IT}")
-    if any(reply.status == 503 for reply in working) and not _has_outage(home):
+    with home.db.read() as tx:
+        outage = has_outage(tx, home)
+    if any(reply.status == 503 for reply in working) and not outage:
         yield problem(f"The web service is failing, though this home is not. It may hold older files. {_START_IT}")
 
     if outside.fault:
@@ -89,11 +91,6 @@ def site(home: Home) -> Iterator[Finding]:
             yield note("The certificate ends within a week. Check that the proxy or certbot renews it.")
     if outside.status:
         yield from (_closed_page(home, path) for path in home.settings.closed)
-
-
-def _has_outage(home: Home) -> bool:
-    with home.db.read() as tx:
-        return has_outage(tx, home)
 
 
 def _closed_page(home: Home, page: str) -> Finding:

@@ -4,7 +4,6 @@ import fcntl
 import os
 import pwd
 import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import filterfalse
@@ -15,7 +14,7 @@ import msgspec
 
 from shopdoor.errors import Problem
 from shopdoor.home import IN_USE, INSTALLED, SETTINGS, lock_home, write_file
-from shopdoor.install import deploy, doctor_site
+from shopdoor.install import deploy
 from shopdoor.settings import Settings
 
 ETC, UNIT = Path("/etc/shopdoor"), Path("/etc/systemd/system/shopdoor.service")
@@ -53,18 +52,18 @@ def as_root() -> Iterator[None]:
         os.umask(umask)
 
 
-def run(script: str, values: dict[str, object], **options: Any) -> bytes:
+def run(script: str, values: dict[str, object], **options: Any) -> str:
     """One of templates/setup, with no terminal into which another user's code could type."""
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "cwd": "/", **options}
     with as_root():
         done = subprocess.run(["sh", "-c", deploy.render(script, **values)], start_new_session=True, **options)
     if done.returncode:
         raise Problem("The cause is above.")
-    return bytes(done.stdout or b"")
+    return os.fsdecode(done.stdout or b"").strip()
 
 
-def do(step: str) -> bytes:
-    return run("machine.sh", {"step": step, "program": deploy.program(), "home": INSTALLED})
+def do(step: str, **values: object) -> str:
+    return run("machine.sh", {"step": step, "program": deploy.program(), "home": INSTALLED, **values})
 
 
 def place(settings: Settings, shop: Any) -> list[Path]:
@@ -87,15 +86,6 @@ def remove() -> None:
         for file in filterfalse(deploy.is_owners, [UNIT, CRON, *(ETC / name for name in deploy.SNIPPETS)]):
             file.unlink(missing_ok=True)
     do("clear")
-
-
-def restart(settings: Settings) -> None:
-    do("start")
-    give_up = time.monotonic() + 60
-    while not doctor_site.health(settings, f"http://{settings.bind}").is_health:
-        if time.monotonic() > give_up:
-            raise Problem(f"The service does not answer on {settings.bind}. See why: sudo journalctl -u shopdoor")
-        time.sleep(0.1)
 
 
 @contextmanager

@@ -2,17 +2,23 @@
 set -eu
 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 fail() { echo "$1" >&2; exit 1; }
+listens() { bash -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>/dev/null; }
 end_senders() {  # those that cron started for the installed home; each first finishes its mail in flight
     for file in $(grep -lzxF -e --stay /proc/[0-9]*/cmdline 2>/dev/null); do
         process=${file%/cmdline}
         if grep -qszxF {{ home|shell }} "$file"; then kill "${process#/proc/}" 2>/dev/null || true; fi
     done
 }
-{% if step == "find" %}
+{% if step == "find-shop" %}
+# Its folder, if there is just one in the usual places.
 found=$(for mark in /var/www/*/ /var/www/*/*/ /srv/*/ /srv/*/*/ /usr/share/wordpress/; do
     if [ -f "$mark/wp-load.php" ] || [ -f "$mark/manage.py" ]; then realpath "$mark"; fi
 done | sort -u)
-[ "$(echo "$found" | wc -l)" != 1 ] || echo "$found"
+if [ -n "$found" ] && [ "$(echo "$found" | wc -l)" = 1 ]; then echo "$found"; else echo none; fi
+{% elif step == "free-address" %}
+port=8000
+while listens 127.0.0.1 $port; do port=$((port + 1)); done
+echo "127.0.0.1:$port"
 {% elif step == "list-servers" %}
 for name in nginx caddy apache2; do command -v $name || true; done
 {% elif step == "list-crontab" %}
@@ -37,6 +43,13 @@ systemctl enable --quiet shopdoor
 systemctl daemon-reload
 systemctl reset-failed shopdoor 2>/dev/null || true
 systemctl restart shopdoor
+{% if bind is defined %}
+for try in $(seq 300); do
+    if listens {{ bind.rpartition(":")[0].strip("[]")|shell }} {{ bind.rpartition(":")[2] }}; then exit; fi
+    sleep 0.2
+done
+fail "The service does not answer on {{ bind }}. See why: sudo journalctl -u shopdoor"
+{% endif %}
 {% elif step == "stop" %}
 systemctl stop shopdoor
 {% elif step == "disable" %}

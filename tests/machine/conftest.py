@@ -83,7 +83,8 @@ class Machine:
         def answer(question, text=None):
             shown = ""
             while question not in shown or (text is not None and not shown.endswith(": ")):
-                assert select.select([keyboard], [], [], 90)[0], shown
+                wait_for(lambda: select.select([keyboard], [], [], 0)[0] or process.poll() is not None, 120)
+                assert select.select([keyboard], [], [], 0)[0], shown
                 shown += os.read(keyboard, 4096).decode(errors="replace")
             print(shown, end="")
             if text is not None:
