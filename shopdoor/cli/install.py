@@ -72,7 +72,7 @@ def install(admin: str | None, password_stdin: bool, backup: BinaryIO | None, dr
 
     with _step("Make the user, the home and the admin"):
         machine.do("prepare")
-        machine.become_owner(INSTALLED.parent, keep_root=True)
+        machine.become_owner(INSTALLED, keep_root=True)
         if backup:
             _restore(INSTALLED, backup)
         elif not exists:  # aside first, so that an interruption leaves no half of a home

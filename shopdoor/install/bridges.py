@@ -41,6 +41,7 @@ class Shop(msgspec.Struct):
     def disconnect(self, home: Home) -> None:
         """Django's settings import its bridge, which must therefore stay until the owner has changed them."""
         bridge = self.bridge(home)
+        self._place(bridge, write_bridge(home.path, home.settings, self.kind).read_text("utf-8"), 0o640)
         if self.kind == "wordpress" and not os.path.lexists(checker := bridge.with_name("shopdoor-passwords.php")):
             self._place(checker, "", 0o660)  # for hand_back to fill, in a folder that may be root's
         self._pass_customers(home, "hand_back")
@@ -67,10 +68,12 @@ class Shop(msgspec.Struct):
         return machine.run("shop.sh", {"shop": self, "step": operation, "home": home}, env=env, **options)
 
     def bridge(self, home: Home) -> Path:
-        """WordPress may keep its plugins anywhere. It may also print a page of excuses, and exit 0."""
-        if not (folder := self._run("where", home).rpartition("\n")[2]).startswith("/"):
-            raise Problem(f"The shop in {self.folder} does not start, run as {self.user} for {home.settings.origin}.")
-        return Path(folder, BRIDGES[self.kind])
+        """WordPress says where its plugins are. Root writes there, so it may name no other kind of folder."""
+        if self.kind == "django":
+            return Path(self.folder, BRIDGES[self.kind])
+        if (folder := Path(os.path.realpath(self._run("where", home).rpartition("\n")[2] or "/"))).name != "mu-plugins":
+            raise Problem(f"WordPress names no mu-plugins folder, run as {self.user} for {home.settings.origin}.")
+        return folder / BRIDGES[self.kind]
 
     def _place(self, file: Path, text: str, mode: int) -> None:
         with machine.as_root():

@@ -24,6 +24,7 @@ SHOP = ETC / "shop.json"  # root's, since it says what runs as whom
 
 def become_owner(path: Path, keep_root: bool) -> None:
     """Root would leave files that the service cannot write. With `keep_root`, as_root() can still go back."""
+    path = path.parent if path == INSTALLED and not path.exists() else path
     if os.geteuid() == 0 and path.exists() and path.stat().st_uid != 0:
         with suppress(KeyError):  # opening the home then says whose it is
             user = pwd.getpwuid(path.stat().st_uid)

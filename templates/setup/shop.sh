@@ -17,8 +17,6 @@ Shopdoor\{{ step }}();
 {% endset %}
 export HTTP_HOST={{ home.settings.origin.partition("://")[2]|shell }}
 php -d display_errors=stderr -d memory_limit=-1 -r {{ code|shell }}
-{% elif step == "where" %}
-pwd
 {% else %}
 {% set code %}
 import shopdoor_django

@@ -105,7 +105,7 @@ def machine(debian, wheels):
     boot = ["systemd-nspawn", "-q", "-D", debian, "--volatile=overlay", "--boot", "--private-network", "--register=no"]
     boot += ["--keep-unit", "--console=passive", f"--bind-ro={wheels}:/wheels"]
     with ExitStack() as stack:
-        container = stack.enter_context(running(boot))
+        container = stack.enter_context(running(boot, stdout=subprocess.DEVNULL))
         children = Path(f"/proc/{container.pid}/task/{container.pid}/children")
 
         def find_init():
