@@ -146,6 +146,8 @@ class Visitor(Browser):
         self.site.shop.send()
         mail = next(mail for mail in reversed(self.site.shop.server.to(email)) if "/link?" in mail.text)
         self.page = self.follow(self.submit(mail.link, **fields))
+        if "elsewhere" in self.url:  # than where the link was asked for
+            self.page = self.open(self.link(self.page, "Back to the shop"))
         return self
 
     def sign_up(self, email, password=PASSWORD):
@@ -577,6 +579,23 @@ def test_adopting_removes_only_the_passwords_that_shopdoor_has(site, visitor):
     assert visitor().sign_in(ann).sees() == users[0]
 
 
+def test_a_link_and_a_sign_in_from_release_1_1_go_on(site, visitor):
+    at_shopdoor = site.shop.customer(email := address())
+    user, token = site.add_user(address(), PASSWORD), at_shopdoor.client.get_cookie("shopdoor", "127.0.0.1").value
+    cookie = site.evaluate(
+        f"""add_user_meta({user}, 'shopdoor_id', $argv[1]);
+        $token = 'shopdoor' . hash('sha256', $argv[2]);
+        WP_Session_Tokens::get_instance({user})->update($token, ['login' => time(), 'expiration' => time() + 3600]);
+        echo LOGGED_IN_COOKIE, '=', urlencode(wp_generate_auth_cookie({user}, time() + 3600, 'logged_in', $token));""",
+        at_shopdoor.open("/session").json["id"],
+        token,
+    )
+    page = json.loads(visitor().get("/", {"Cookie": f"shopdoor={token}; {cookie}"}).text)
+    assert (page["user"], page["email"]) == (user, email)
+    before = site.hash_of(user)
+    assert visitor().sign_in(email).sees() == user and site.hash_of(user) != before
+
+
 def test_the_owner_leaves(server):
     with tempfile.TemporaryDirectory() as folder, closing(Connected(folder, server)) as site:
         untouched, changed, disabled, moved, new = (address() for _ in range(5))
@@ -588,6 +607,7 @@ def test_the_owner_leaves(server):
         site.shop.customer(new)  # who has never been to the shop
         for _ in range(2):
             site.evaluate(r"Shopdoor\hand_back();", stdin=site.cli("export"))
+        Visitor(site).sign_in(untouched)
         site.plugin.unlink()
 
         for email, password in [(untouched, PASSWORD), (changed, AWKWARD_PASSWORD), (moved, PASSWORD)]:

@@ -97,6 +97,7 @@ function link_all(array $customers, callable $hash_for, bool $create): array {
 function adopt(): void {
     require_single_site();
     link_all(read_customers(), fn($customer, $user) => $customer['password_hash'] ? NO_PASSWORD : $user->user_pass, false);
+    delete_option('shopdoor_handed_back');
 }
 
 /** Gives every customer a user with their present address and password. Remove this plugin next. */
@@ -110,12 +111,14 @@ function hand_back(): void {
     if (@file_get_contents($file) !== PASSWORDS_PLUGIN && !@file_put_contents($file, PASSWORDS_PLUGIN)) {
         fail("Create $file as an empty file that the shop's user may write, and try again.");
     }
-    $hash_for = fn($customer) => $customer['active'] ? (preg_replace('/^argon2/', '', $customer['password_hash']) ?: NO_PASSWORD) : '!disabled';
+    update_option('shopdoor_handed_back', true);  // or a sign-in before the plugin is gone would remove a password
+    $hash_for = fn($customer, $user) => $customer['active']
+        ? (preg_replace('/^argon2/', '', $customer['password_hash']) ?: $user->user_pass)  // Django's have that prefix
+        : '!disabled';
     foreach (link_all($customers, $hash_for, true) as $customer) {
         fwrite(STDERR, "{$customer['email']} cannot sign in: the address is too long for WordPress, or another user has it.\n");
     }
     delete_metadata('user', 0, 'shopdoor_id', '', true);
     delete_metadata('user', 0, 'shopdoor_email', '', true);
-    delete_option('shopdoor_cursor');
     array_map('wp_unschedule_hook', ['shopdoor_follow', 'shopdoor_invite']);
 }

@@ -84,7 +84,7 @@ add_action('login_form_register', fn() => go_to('signup', destination(), field('
 
 /** Staff keep WordPress's own reset. Everyone else is led on alike, customer or not. */
 add_action('lostpassword_post', function ($errors, $user = false) {
-    if (is_staff($user) || is_staff(wp_get_current_user()) || !field('user_login')) {
+    if (is_staff($user) || is_staff(wp_get_current_user()) || !$_POST) {
         return;
     }
     if (!wp_doing_ajax()) {

@@ -87,11 +87,19 @@ add_filter('authenticate', function ($result, $login, $password) {
     if (is_wp_error($result)) {
         return $result;
     }
-    [$login, $password] = $GLOBALS['shopdoor_typed'] ?? [$login, $password];
+    [$typed_login, $typed_password] = $GLOBALS['shopdoor_typed'] ?? ['', ''];
+    if (sanitize_user($typed_login) === $login && trim($typed_password) === $password) {
+        [$login, $password] = [$typed_login, $typed_password];
+    }
+    return sign_in($login, wp_unslash($password), $named);
+}, 20, 3);
+
+/** The user, or a WP_Error for the form to show. */
+function sign_in(string $login, string $password, $named) {
     $by_address = str_contains($login, '@');
     // An unknown user name becomes an address that nobody has, so that it takes the same steps.
     $email = $by_address ? $login : (($named ? address_of($named) : '') ?: wp_hash($login) . '@example.com');
-    $call = new Call('POST', '/session', ['email' => $email, 'password' => wp_unslash($password)]);
+    $call = new Call('POST', '/session', ['email' => $email, 'password' => $password]);
     if ($call->status === 200) {
         $result = user_for($call->json);
     } elseif ($call->status === 429 && $by_address) {  // for a name, this would tell which address it belongs to
@@ -106,7 +114,7 @@ add_filter('authenticate', function ($result, $login, $password) {
     $call->pass_cookies_on();
     customer($call->json);
     return $result;
-}, 20, 3);
+}
 
 /** For a plugin that asks a customer for their password again. */
 add_filter('check_password', function ($right, $password, $hash, $id) {

@@ -57,10 +57,13 @@ function imported_user(array $customer): ?\WP_User {
 
 /** For a customer who is neither linked nor imported. An error's code names a notice. */
 function user_by_address(array $customer, bool $caught_up) {
+    $handed_back = get_user_by('login', "customer-{$customer['id']}");
+    if ($handed_back && !is_staff($handed_back) && !$handed_back->shopdoor_id) {
+        return $handed_back;
+    }
     $holder = get_user_by('email', $customer['email']);
     if (!$holder || !has_address($holder, $customer['email'])) {
-        $made_earlier = get_user_by('login', "customer-{$customer['id']}");
-        return $made_earlier && !is_staff($made_earlier) ? $made_earlier : create_user($customer);
+        return create_user($customer);
     }
     if (is_staff($holder)) {
         return new \WP_Error('staff');
@@ -72,8 +75,9 @@ function user_by_address(array $customer, bool $caught_up) {
 }
 
 function create_user(array $customer) {
+    $login = "customer-{$customer['id']}";
     $id = wp_insert_user(wp_slash($fields = [
-        'user_login' => "customer-{$customer['id']}" . (username_exists("customer-{$customer['id']}") ? '-' . time() : ''),
+        'user_login' => username_exists($login) ? "$login-" . time() : $login,  // their first user has become staff
         'user_email' => storable_address($customer['email'], 0),
         'user_pass' => wp_generate_password(32),
         'display_name' => translate('Customer'),
@@ -88,8 +92,10 @@ function create_user(array $customer) {
     return get_userdata($id);
 }
 
-function link_user(\WP_User $user, array $customer, string $password_hash = NO_PASSWORD): \WP_User {
+/** WordPress's copy of the password goes, so that it cannot work again once it is replaced in Shopdoor. */
+function link_user(\WP_User $user, array $customer, ?string $password_hash = null): \WP_User {
     global $wpdb;
+    $password_hash ??= get_option('shopdoor_handed_back') ? $user->user_pass : NO_PASSWORD;
     update_user_meta($user->ID, 'shopdoor_id', $customer['id']);
     $wpdb->update($wpdb->users, ['user_pass' => $password_hash, 'user_activation_key' => ''], ['ID' => $user->ID]);
     clean_user_cache($user);
@@ -118,6 +124,10 @@ function set_name(\WP_User $user): void {
     if (($from_address || in_array($user->display_name, $neutral)) && $name !== $user->display_name) {
         $wpdb->update($wpdb->users, ['display_name' => $name], ['ID' => $user->ID]);
         clean_user_cache($user);
+    }
+    if ($from_address && str_starts_with($user->user_login, 'customer-')) {  // as release 1.1 named its users
+        $theirs = ['user_id' => $user->ID, 'comment_author' => $user->display_name];
+        $wpdb->update($wpdb->comments, ['comment_author' => translate('Customer')], $theirs);
     }
 }
 
@@ -174,7 +184,7 @@ function follow_changes(float $seconds = INF): bool {
                 erase_user($user);
                 continue;
             }
-            link_user($user, $change);
+            link_user($user, $change, is_linked($user) ? $user->user_pass : null);
             if ($change['event'] === 'disabled') {
                 \WP_Session_Tokens::get_instance($user->ID)->destroy_all();
             }

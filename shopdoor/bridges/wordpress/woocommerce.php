@@ -6,7 +6,7 @@ namespace Shopdoor;
 add_filter('shopdoor_account_url', fn() => function_exists('WC') && wc_get_page_id('myaccount') > 0 ? wc_get_page_permalink('myaccount') : '');
 
 function button(string $url, string $text): string {
-    return '<p>' . link_to($url, $text, 'button wp-element-button') . '</p>';
+    return '<p style="margin-block: 1.2em">' . link_to($url, $text, 'button wp-element-button') . '</p>';
 }
 
 // Signing in and up ----------------------------------------------------------------------------
@@ -21,7 +21,7 @@ add_action('template_redirect', function () {
     }
     $notice = resume_signin(field('redirect_to') ? destination() : this_url());
     if ($notice) {
-        wc_add_notice(notice_text($notice), isset(GOOD_NEWS[$notice]) ? 'success' : 'error');
+        wc_add_notice(notice_text($notice), isset(GOOD_NEWS[$notice]) ? 'success' : 'notice');  // an error would stop an order
     }
     if (is_account_page() && is_user_logged_in() && field('redirect_to') && !is_wc_endpoint_url()) {
         redirect(destination());  // they signed in elsewhere, and this tab still showed the form
@@ -76,7 +76,7 @@ add_filter('woocommerce_email_enabled_customer_new_account', function ($enabled,
 
 // Account details ------------------------------------------------------------------------------
 
-add_action('woocommerce_edit_account_form', fn() => show_account_links());
+add_action('woocommerce_edit_account_form_end', fn() => show_account_links());
 add_action('woocommerce_update_customer', fn($id) => is_linked($user = get_userdata($id)) && set_name($user));
 add_action('template_redirect', function () {
     if (field('action') === 'save_account_details' && is_linked(wp_get_current_user())) {
@@ -119,7 +119,7 @@ function account_offer($id): string {
     $shown = true;
     $gains = ['Faster future purchases', 'Track orders & view shopping history'];
     $url = page_url('signup', wc_get_account_endpoint_url('orders'), $order->get_billing_email());
-    return '<section class="shopdoor-offer alignwide" style="margin-block: 2em; padding: .5em 1.5em; background: #8881">'
+    return '<section class="shopdoor-offer alignwide" style="margin-block: 2em; padding: 1.5em 1.5em .3em; background: #8881">'
         . '<h3>' . esc_html(sprintf(__('Create an account with %s', 'woocommerce'), get_bloginfo('name'))) . '</h3>'
         . '<ul><li>' . implode('</li><li>', array_map(fn($gain) => esc_html__($gain, 'woocommerce'), $gains)) . '</li></ul>'
         . button($url, translate('Create an account')) . '</section>';
