@@ -3,9 +3,11 @@
 The tests share one shop and one Shopdoor, so each has its own addresses.
 """
 
+import getpass
 import html
 import itertools
 import json
+import os
 import re
 import shutil
 import socket
@@ -486,6 +488,8 @@ def test_after_a_restore_everyone_has_their_own_user(site, visitor, tmp_path):
     users = browser.change_address(new).sees(), visitor().sign_up(bob).sees()
     with site.shopdoor_stopped():
         site.shop.home.close()
+        for file in site.shop.path.glob("shopdoor.sqlite3*"):  # or the restore would keep what came since
+            file.unlink()
         site.cli("restore", tmp_path / "backup.zip", "--yes")
         site.shop.configure()
     assert visitor().sign_up(new).sees() not in (None, *users)
@@ -596,19 +600,22 @@ def test_a_link_and_a_sign_in_from_release_1_1_go_on(site, visitor):
     assert visitor().sign_in(email).sees() == user and site.hash_of(user) != before
 
 
-def test_the_owner_leaves(server):
+def test_the_owner_moves_in_and_leaves(server):
     with tempfile.TemporaryDirectory() as folder, closing(Connected(folder, server)) as site:
+        Path(folder).chmod(0o755)
+        where = ["--shop-folder", site.folder, "--shop-user", getpass.getuser() if os.getuid() else "nobody"]
+        site.plugin.unlink()
         untouched, changed, disabled, moved, new = (address() for _ in range(5))
-        users = {email: site.move_in(email) for email in (untouched, changed, disabled)}
-        site.evaluate(r"Shopdoor\adopt();", stdin=site.cli("export"))
+        users = {email: site.add_user(email, PASSWORD) for email in (untouched, changed, disabled)}
+        site.cli("connect", "wordpress", *where)
         Visitor(site).reset(changed, AWKWARD_PASSWORD)
         users[moved] = Visitor(site).sign_up(address()).change_address(moved).sees()
         site.as_admin(customers.disable, disabled)
         site.shop.customer(new)  # who has never been to the shop
-        for _ in range(2):
-            site.evaluate(r"Shopdoor\hand_back();", stdin=site.cli("export"))
-        Visitor(site).sign_in(untouched)
-        site.plugin.unlink()
+        site.evaluate(r"Shopdoor\hand_back();", stdin=site.cli("export"))  # a first try, cut short
+        assert Visitor(site).sign_in(untouched) and site.hash_of(users[untouched]).startswith("$P$")
+        site.cli("disconnect", "--yes", *where)
+        assert not site.plugin.exists()
 
         for email, password in [(untouched, PASSWORD), (changed, AWKWARD_PASSWORD), (moved, PASSWORD)]:
             assert Visitor(site).sign_in(email, password).sees() == users[email]

@@ -66,7 +66,6 @@ add_action('wp_loaded', function () {
     if (is_user_logged_in() && is_linked($user = wp_get_current_user()) && is_customer($user)) {
         set_address($user, customer()['email']);
         $user->data = get_userdata($user->ID)->data;
-        do_action('shopdoor_confirmed', $user, customer());
     }
 }, 0);
 

@@ -220,8 +220,8 @@ add_filter('wp_pre_insert_user_data', function ($data, $update, $id, $asked) {
     }
     return ['user_email' => storable_address(address_of($user), $id), 'user_pass' => $user->user_pass] + $data;
 }, 10, 4);
-add_filter('send_email_change_email', fn($send, $user) => $send && !is_linked(get_userdata($user['ID'])), 10, 2);
-add_filter('send_password_change_email', fn($send, $user) => $send && !is_linked(get_userdata($user['ID'])), 10, 2);
+add_filter('send_email_change_email', fn($send, $user) => $send && is_staff(get_userdata($user['ID'])), 10, 2);
+add_filter('send_password_change_email', fn($send, $user) => $send && is_staff(get_userdata($user['ID'])), 10, 2);
 
 add_action('user_profile_update_errors', function ($errors, $update, $edited) {
     if ($update && is_linked($user = get_userdata($edited->ID))) {

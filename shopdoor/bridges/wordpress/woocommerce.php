@@ -77,7 +77,13 @@ add_filter('woocommerce_email_enabled_customer_new_account', function ($enabled,
 // Account details ------------------------------------------------------------------------------
 
 add_action('woocommerce_edit_account_form_end', fn() => show_account_links());
-add_action('woocommerce_update_customer', fn($id) => is_linked($user = get_userdata($id)) && set_name($user));
+add_action('woocommerce_update_customer', function ($id) {  // as at a first checkout
+    if (is_linked($user = get_userdata($id))) {
+        update_user_meta($id, 'first_name', wp_slash($user->first_name ?: $user->billing_first_name));
+        update_user_meta($id, 'last_name', wp_slash($user->last_name ?: $user->billing_last_name));
+        set_name($user);
+    }
+});
 add_action('template_redirect', function () {
     if (field('action') === 'save_account_details' && is_linked(wp_get_current_user())) {
         unset($_POST['account_email'], $_POST['password_current'], $_POST['password_1'], $_POST['password_2']);
@@ -149,11 +155,6 @@ add_action('delete_user', function ($id) {
 add_action('init', fn() => get_option('shopdoor_marked_since') === false
     && add_option('shopdoor_marked_since', get_option('shopdoor_cursor') ? time() : 0));
 
-/** Where WooCommerce 11 notes that a user has proven their address. */
-function verified_key(): string {
-    return '_wc_email_verified_' . rtrim($GLOBALS['wpdb']->get_blog_prefix(), '_');
-}
-
 function claim_guest_orders(\WP_User $user, array $customer): void {
     if (!function_exists('WC') || !$customer['email_verified']) {
         return;
@@ -173,15 +174,14 @@ function claim_guest_orders(\WP_User $user, array $customer): void {
                 $account->set_props(["{$kind}_$part" => $value]);
             }
         }
-        $account->set_first_name($user->first_name ?: $latest->get_billing_first_name());
-        $account->set_last_name($user->last_name ?: $latest->get_billing_last_name());
         $account->save();
     }
-    update_user_meta($user->ID, verified_key(), strtolower($customer['email']));
+    $proven = '_wc_email_verified_' . rtrim($GLOBALS['wpdb']->prefix, '_');  // or WooCommerce 11 would ask again
+    update_user_meta($user->ID, $proven, strtolower($customer['email']));
 }
 add_action('shopdoor_signed_in', 'Shopdoor\claim_guest_orders', 10, 2);
-add_action('shopdoor_confirmed', function ($user, $customer) {
-    if ($user->get(verified_key()) !== strtolower($customer['email'])) {
-        claim_guest_orders($user, $customer);
+add_action('template_redirect', function () {
+    if (function_exists('WC') && is_wc_endpoint_url('orders') && is_user_logged_in() && is_customer(wp_get_current_user())) {
+        claim_guest_orders(wp_get_current_user(), customer());
     }
-}, 10, 2);
+});
