@@ -47,7 +47,7 @@ def debian(request):
 @pytest.fixture(scope="session")
 def wheels(request):
     folder = request.config.cache.mkdir("wheels")
-    for source in (ROOT, f"git+file://{ROOT}@{RELEASE_1_1}"):
+    for source in (ROOT, f"git+file://{ROOT}@{RELEASE_1_1}", "Django"):
         subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "-w", folder, source], check=True)
     return folder
 
@@ -57,7 +57,7 @@ class Machine:
         self.enter = ["nsenter", "--all", "--target", init, "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]
 
     def _as(self, user, script):
-        return [*self.enter, "runuser", "-u", user, "--", "sh", "-ec", f"cd; {script}"]
+        return [*self.enter, "runuser", "-u", user, "--", "sh", "-ec", f"cd 2>/dev/null || true; {script}"]
 
     def run(self, script, stdin="", user="root", status=0):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

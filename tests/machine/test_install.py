@@ -3,6 +3,7 @@
 import quopri
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -126,6 +127,37 @@ def test_a_script_that_is_interrupted_runs_again_and_a_backup_moves_the_shop(mac
     machine.run("rm -r /etc/shopdoor /etc/cron.d/shopdoor /etc/systemd/system/shopdoor.service")
     moved = machine.type(f"sudo {script} --restore x.zip --shop-folder /usr/share/wordpress", stdin=OTHER_PASSWORD)
     assert "cannot know" in moved and signs_in(machine, OLD)
+
+
+def test_beside_a_django_shop(machine):
+    def django_admits(password, name="ann"):
+        return submit(machine, "/login/", username=name, password=password) == "user ann"
+
+    def edit_settings(script):
+        machine.run(f"cd /srv/shop; {script} store/settings.py; systemctl restart shop")
+        wait_for(lambda: machine.run("curl -s https://shop.test/").startswith("user"))
+
+    machine.run(Path(__file__).with_name("django.sh").read_text())
+    add_the_line(machine)
+    wait_for(lambda: django_admits(OLD))
+    script = f"sudo /opt/shopdoor/bin/shopdoor install {OPTIONS} --admin {ADMIN} --password-stdin --yes"
+    said = machine.type(VENV, f"{PIP} shopdoor", f"{script} --shop-folder /srv/shop", stdin=PASSWORD, status=None)
+    assert "127.0.0.1:8001" in said and django_admits(OLD)
+
+    change = f"user = User.objects.get(); user.set_password({PASSWORD!r}); user.save()"
+    machine.run(f"cd /srv/shop; venv/bin/python manage.py shell -c {shlex.quote(change)}", user="shop")
+    lines = re.findall(r"^    (.*shopdoor_django.*)", said, re.M)
+    edit_settings(f"printf '%s\\n' {shlex.join(lines)} >>")
+    machine.type("sudo shopdoor connect django")
+    assert django_admits(PASSWORD, ANN) and not django_admits(OLD, ANN)
+    wait_for(lambda: "(shop) CMD" in machine.run("sleep 1; journalctl -u cron"), 90)
+    assert "PROBLEM" not in machine.type("sudo shopdoor doctor")
+
+    reset_password(machine, OTHER_PASSWORD)
+    machine.type("sudo shopdoor disconnect --yes")
+    edit_settings("rm shopdoor_django.py; sed -i /shopdoor_django/d")
+    assert django_admits(OTHER_PASSWORD) and not django_admits(PASSWORD)
+    assert machine.run("find /ran-as-root /etc/cron.d/shopdoor-django 2>/dev/null", status=1) == ""
 
 
 def test_a_machine_set_up_by_the_manual_of_1_1_upgrades_and_can_go_back(machine):
