@@ -36,11 +36,12 @@ class Shop(msgspec.Struct):
         self._place(bridge, written.read_text("utf-8"), 0o640)
         self._move_in(job, written)
         self._pass_customers(home, "adopt")
-        return job.totals.imported
+        return job.totals["imported"]
 
     def disconnect(self, home: Home) -> None:
         """Django's settings import its bridge, which must therefore stay until the owner has changed them."""
         bridge = self.bridge(home)
+        self._place(bridge, write_bridge(home.path, home.settings, self.kind).read_text("utf-8"), 0o640)
         if self.kind == "wordpress" and not os.path.lexists(checker := bridge.with_name("shopdoor-passwords.php")):
             self._place(checker, "", 0o660)  # for hand_back to fill, in a folder that may be root's
         self._pass_customers(home, "hand_back")
@@ -59,7 +60,7 @@ class Shop(msgspec.Struct):
             customers.seek(0)
             self._run(operation, home, stdin=customers, stdout=None)
 
-    def _run(self, operation: str, home: Home, **options: Any) -> bytes:
+    def _run(self, operation: str, home: Home, **options: Any) -> str:
         user = pwd.getpwnam(self.user)
         if machine.has_root():
             options.update(user=self.user, group=user.pw_gid, extra_groups=os.getgrouplist(self.user, user.pw_gid))
@@ -67,20 +68,17 @@ class Shop(msgspec.Struct):
         return machine.run("shop.sh", {"shop": self, "step": operation, "home": home}, env=env, **options)
 
     def bridge(self, home: Home) -> Path:
-        """WordPress may keep its plugins anywhere. It may also print a page of excuses, and exit 0."""
-        if not (folder := os.fsdecode(self._run("where", home)).strip().rpartition("\n")[2]).startswith("/"):
-            raise Problem(f"The shop in {self.folder} does not start, run as {self.user} for {home.settings.origin}.")
-        return Path(folder, BRIDGES[self.kind])
+        """WordPress says where its plugins are. Root writes there, so it may name no other kind of folder."""
+        if self.kind == "django":
+            return Path(self.folder, BRIDGES[self.kind])
+        if (folder := Path(os.path.realpath(self._run("where", home).rpartition("\n")[2] or "/"))).name != "mu-plugins":
+            raise Problem(f"WordPress names no mu-plugins folder, run as {self.user} for {home.settings.origin}.")
+        return folder / BRIDGES[self.kind]
 
     def _place(self, file: Path, text: str, mode: int) -> None:
         with machine.as_root():
             file.parent.mkdir(exist_ok=True)
             write_file(file, text, mode, pwd.getpwnam(self.user).pw_gid)
-
-
-def usual_folder() -> str:
-    """The shop's, if there is just one in the usual places."""
-    return os.fsdecode(machine.do("find")).strip() or "none"
 
 
 def find_shop(home: Path, folder: str | None = None, user: str | None = None, python: str | None = None) -> Shop | None:
@@ -108,7 +106,7 @@ def find_shop(home: Path, folder: str | None = None, user: str | None = None, py
 def find_connected(home: Home, folder: str | None = None, **more: str | None) -> Shop | None:
     """One that has its bridge. Release 1.1 did not note where that is, so the usual places are tried."""
     if home.settings.bridge and not folder and machine.manages(home.path) and not machine.SHOP.exists():
-        folder = usual_folder()
+        folder = machine.do("find-shop")
     shop = find_shop(home.path, folder, **more)
     with machine.as_root():
         return shop if shop and shop.kind == home.settings.bridge and shop.bridge(home).exists() else None

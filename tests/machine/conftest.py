@@ -47,7 +47,7 @@ def debian(request):
 @pytest.fixture(scope="session")
 def wheels(request):
     folder = request.config.cache.mkdir("wheels")
-    for source in (ROOT, f"git+file://{ROOT}@{RELEASE_1_1}"):
+    for source in (ROOT, f"git+file://{ROOT}@{RELEASE_1_1}", "Django"):
         subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "-w", folder, source], check=True)
     return folder
 
@@ -57,7 +57,7 @@ class Machine:
         self.enter = ["nsenter", "--all", "--target", init, "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]
 
     def _as(self, user, script):
-        return [*self.enter, "runuser", "-u", user, "--", "sh", "-ec", f"cd; {script}"]
+        return [*self.enter, "runuser", "-u", user, "--", "sh", "-ec", f"cd 2>/dev/null || true; {script}"]
 
     def run(self, script, stdin="", user="root", status=0):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -83,7 +83,8 @@ class Machine:
         def answer(question, text=None):
             shown = ""
             while question not in shown or (text is not None and not shown.endswith(": ")):
-                assert select.select([keyboard], [], [], 90)[0], shown
+                wait_for(lambda: select.select([keyboard], [], [], 0)[0] or process.poll() is not None, 120)
+                assert select.select([keyboard], [], [], 0)[0], shown
                 shown += os.read(keyboard, 4096).decode(errors="replace")
             print(shown, end="")
             if text is not None:
@@ -104,7 +105,7 @@ def machine(debian, wheels):
     boot = ["systemd-nspawn", "-q", "-D", debian, "--volatile=overlay", "--boot", "--private-network", "--register=no"]
     boot += ["--keep-unit", "--console=passive", f"--bind-ro={wheels}:/wheels"]
     with ExitStack() as stack:
-        container = stack.enter_context(running(boot))
+        container = stack.enter_context(running(boot, stdout=subprocess.DEVNULL))
         children = Path(f"/proc/{container.pid}/task/{container.pid}/children")
 
         def find_init():
