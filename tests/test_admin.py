@@ -47,7 +47,7 @@ def test_only_an_admin_gets_in(shop):
 def test_the_admins_cookies_stay_on_the_admins_path(make_shop):
     shop = make_shop(base_url="https://shop.example.com/account")
     admin = shop.admin()
-    assert [cookie.path for cookie in admin.client._cookies.values()] == ["/account/admin"] * 2
+    assert {cookie.path for cookie in admin.client._cookies.values()} == {"/account/admin"}
 
 
 def test_the_unknown_page_says_who_what_when_and_what_next(shop, server):

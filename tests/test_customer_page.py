@@ -208,7 +208,7 @@ def test_a_settled_card_shows_how_it_ended_and_keeps_a_removed_admins_name(shop,
     assert (card.tag, card.buttons) == ("Settled", [])
     assert card.tries[0].endswith(f"Ordered again by {ADMIN}.") and "Not sent, because" in card.tries[1]
     assert f"Admin removed by {ADMIN}" not in (trail := Page(owner.open("/admin/audit")).text)
-    assert f"Admin removed {ADMIN}" in trail and f"account 1 by {ADMIN}" in trail
+    assert f"Admin removed {ADMIN}" in trail and f"account #1 by {ADMIN}" in trail
 
 
 def test_what_holds_a_mail_back_is_named(shop):

@@ -34,7 +34,7 @@ def test_the_doctor_names_faults_of_the_home(shop, doctor):
     (shop.path / "secret.key").chmod(0o644)
     shop.sql("DROP INDEX one_active_intent")
     found = doctor.problems()
-    assert all(words in found for words in ("chmod 600", "one_active_intent", "has never run", "deploy/crontab"))
+    assert all(words in found for words in ("chmod 600", "one_active_intent", "has never run", "cron is running"))
     (shop.path / "settings.env").write_text("broken")
     assert "chmod 600" in doctor.problems(), "the files are checked even if the home cannot be opened"
 
@@ -200,7 +200,7 @@ def test_no_dns_answer_is_no_problem(shop, doctor):
     [
         ("dsn=2.0.0, status=sent", "ok       Postfix passed the test mail on"),
         ("dsn=4.4.1, status=deferred", "PROBLEM  The test mail was deferred"),
-        ("dsn=5.1.1, status=bounced", "PROBLEM  The test mail bounced (code 5.1.1). The address does not exist"),
+        ("dsn=5.1.1, status=bounced", "PROBLEM  The test mail bounced (code 5.1.1): the address does not exist"),
     ],
 )
 def test_the_test_mail_is_followed_through_the_postfix_log(shop, doctor, server, tmp_path, status, words):

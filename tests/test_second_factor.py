@@ -40,7 +40,7 @@ def test_turning_it_on_needs_the_password_and_a_code_and_ends_other_sign_ins(sho
     right = {"code": pyotp.TOTP(secret).now(), "password": PASSWORD}
     for wrong in ({"code": "é"}, {"password": OTHER_PASSWORD}):
         assert proposed(admin.post(PAGE, **right | wrong)) == secret, "what was scanned stays good"
-    assert proposed(admin.open(PAGE)) == secret != proposed(shop.admin().open(PAGE))
+    assert proposed(admin.open(PAGE)) == secret != proposed(other.open(PAGE))
     assert sign_in(shop) == 302
     assert admin.post(PAGE, **right).status_code == 302
     assert (admin.open("/admin/").status_code, other.open("/admin/").status_code) == (200, 302)

@@ -49,7 +49,7 @@ def test_each_person_counts_once_where_they_stopped(shop, server):
     ask("stranger", "old", signup=False)
     shop.sql(
         """INSERT INTO deliveries SELECT attempts.id, 'bounced', 'address', NULL, 0 FROM attempts
-           JOIN intents ON intents.id = intent_id JOIN accounts ON accounts.id = account_id WHERE email LIKE 'bounce%'"""
+           JOIN intents ON intents.id = intent_id JOIN accounts ON accounts.id = account_id WHERE email LIKE 'bo%'"""
     )
     shop.skip(40)
     shop.visitor().open(mail("looked").link)

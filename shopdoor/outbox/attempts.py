@@ -67,10 +67,9 @@ def begin(
     """Commit this before anything goes to the transport."""
     queue.schedule(tx, intent.id, None)
     insert = """INSERT INTO attempts (intent_id, mail, lease_id, replay, fingerprint, started_at, language)
-                VALUES (:intent, :mail, :lease, :replay, :fingerprint, :now, :language)"""
-    return tx.insert(
-        insert, intent=intent.id, mail=mail, lease=lease_id, replay=replay, fingerprint=fingerprint, language=language
-    )
+                VALUES (:intent, :mail, :lease, :replay, :fingerprint, :at, :language)"""
+    values = {"intent": intent.id, "lease": lease_id, "at": intent.start_time(tx.now)}
+    return tx.insert(insert, mail=mail, replay=replay, fingerprint=fingerprint, language=language, **values)
 
 
 def count_against_caps(tx: Tx, attempt_id: int, recipient_key: bytes, *, signup: bool) -> None:

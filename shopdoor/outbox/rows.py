@@ -67,6 +67,10 @@ class Intent(Struct, frozen=True):
     def link_works(self, now: int) -> bool:
         return self.state in LINK_STATES and self.expires_at > now >= self.created_at - DAY
 
+    def start_time(self, now: int) -> int:
+        """Of an attempt: never before the request that it serves or an earlier opening, if the clock has slipped."""
+        return max(now, self.asked_at, self.opened_at or 0)
+
     def in_time(self, earliest: int, wanted: int) -> int:
         """A wait ends early where the last tenth of the link's life begins, so that its mail can still be used."""
         last_call = self.expires_at - (self.expires_at - self.created_at) // 10

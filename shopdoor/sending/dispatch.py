@@ -109,7 +109,7 @@ class Dispatcher:
             audit.record(tx, audit.Event.payload_unreadable, intent.account_id, intent_id=intent.id)
             log.warning("payload_unreadable intent=%d", intent.id)
             return None
-        key, date = intent.mail_key(step.mail), earlier[0].started_at if earlier else tx.now
+        key, date = intent.mail_key(step.mail), earlier[0].started_at if earlier else intent.start_time(tx.now)
         try:
             return self._composer.compose(
                 intent.purpose, key, date, payload.recipient, payload.token, intent.expires_at, _language(history, step)
