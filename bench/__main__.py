@@ -32,9 +32,9 @@ def fsync_milliseconds():
     return (time.perf_counter() - began) * 10
 
 
-chosen = sys.argv[1:] or PARTS
+chosen = sys.argv[1:] or [name for name in PARTS if name != "soak"]
 if not set(chosen) <= set(PARTS):
-    sys.exit(f"Name any of: {', '.join(PARTS)}. With none, all run.")
+    sys.exit(f"Name any of: {', '.join(PARTS)}. With none, all but soak run.")
 if not shutil.which("wrk"):
     sys.exit("The benchmark needs wrk: sudo apt install wrk")
 logging.disable()

@@ -59,7 +59,8 @@ class Client:
     def _form(self, path, email):
         """Each system ignores the others' names for the password."""
         passwords = ["password", "password1", "password_confirm"] if self.system.asks_for_password(path) else []
-        return {"email": email} | dict.fromkeys(passwords, PASSWORD)
+        code = {"page": "signup", "code": "12345678"} if path == "/check-mail" else {}
+        return {"email": email} | code | dict.fromkeys(passwords, PASSWORD)
 
     def start_load(self, path, email=None, *, status, seconds, clients=8, first=0, most=10**9):
         """Return a function that waits, and gives requests a second and how many had another status.
@@ -102,6 +103,12 @@ def mebibytes(pid, field="VmRSS"):
     """0 once the process is ending."""
     found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) / 1024 if found else 0
+
+
+def web_memory(system):
+    """MiB of the master and its workers together. PSS counts a page that they share once."""
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in [system.web.pid, *system.workers])
+    return sum(int(re.search(r"Pss:\s*(\d+)", rollup)[1]) for rollup in rollups) / 1024
 
 
 def time_to_exit(start):

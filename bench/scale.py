@@ -1,11 +1,12 @@
 """Shopdoor at ten times a big shop, under long load, and taking in a large file."""
 
 import os
+import re
 import statistics
 import time
 from contextlib import contextmanager
 
-from bench.clients import Client, admin_client, mebibytes, signed_in, time_to_exit
+from bench.clients import Client, admin_client, mebibytes, signed_in, time_to_exit, web_memory
 from bench.speed import time_drain
 from bench.systems import SHOP_KEY, Shopdoor
 from bench.tables import print_columns, print_table
@@ -81,9 +82,12 @@ def _page_times(system):
     )
     asks["`/changes`, a full page"] = (Client(system, Authorization=f"Bearer {SHOP_KEY}"), "/changes", None)
     asks["Admin search for an address"] = (admin, "/admin/customers", known)
-    asks["Admin search for a part that matches nothing"] = (admin, "/admin/customers", lambda number: f"zq{number}")
+    results = re.search(r"Location: (\S+)", admin.post("/admin/customers", "zq").text)[1]
+    asks["Admin search for a part that matches nothing"] = (admin, results, None)
+    asks["The customers behind a figure"] = (admin, "/admin/customers?purpose=reset&days=7&stage=unopened", None)
     asks["Signup post"] = (customer, system.signup, lambda number: known(number).replace(".com", ".org"))
     asks["Forgot-password post"] = (customer, system.forgot, known)
+    asks["Code form post"] = (guest, "/check-mail", known)
     asks["Sign-in post"] = (guest, "/login", known)
     times = {}
     for label, (client, path, address) in asks.items():
@@ -162,29 +166,28 @@ def scale():
 
 
 def soak():
-    """Six minutes of signups, resets, sign-ins, checks and admin pages on the big database, under the cron line."""
-    with big_shop() as system:
+    """An hour of signups, resets, codes, sign-ins, checks and admin pages, under the cron line."""
+    with Shopdoor(customers=100_000) as system:
         system.server.fate = lambda recipient: system.server.mails.clear() or 0.05
-        visitor, customer, admin = Client(system), signed_in(system, "c1@example.com"), admin_client(system)
-        rows = []
-        for minute in range(6):
+        visitor, customer, admin = Client(system), signed_in(system, "c0@example.com"), admin_client(system)
+        rows, wrong = [], 0
+        for minute in range(1, 61):
             sender = system.start([*system.sender, "--stay", 60])
-            each = {"seconds": 59, "clients": 1, "first": 100_000 * minute}
+            each = {"seconds": 59, "clients": 1, "first": 1500 * minute, "most": 1500}
             loads = [
                 visitor.start_load(system.signup, "newNUMBER@example.com", status=302, **each),
                 visitor.start_load(system.forgot, "cNUMBER@example.com", status=302, **each),
+                visitor.start_load("/check-mail", "cNUMBER@example.com", status=200, **each),
                 visitor.start_load("/login", "cNUMBER@example.com", status=302, **each),
                 customer.start_load("/session", status=200, **each),
                 admin.start_load("/admin/", status=200, **each),
             ]
-            wal = 0
-            for _ in range(116):
-                time.sleep(0.5)
-                wal = max(wal, os.path.getsize(f"{system.database}-wal") / 2**20)
-            memory = [max(map(mebibytes, system.workers)), mebibytes(sender.pid)]
-            rate, wrong = map(sum, zip(*(wait() for wait in loads), strict=True))
-            rows.append([minute + 1, rate, int(wrong), *memory, wal])
-        header = ["Minute", "Requests a second", "Wrong statuses", "Worker, MiB", "Sender, MiB", "Largest WAL, MiB"]
+            rate, unexpected = map(sum, zip(*(wait() for wait in loads), strict=True))
+            wrong += int(unexpected)
+            if minute == 1 or minute % 10 == 0:
+                memory = statistics.median_low(time.sleep(0.05) or web_memory(system) for _ in range(9))
+                rows.append([minute, rate, wrong, memory, mebibytes(sender.pid)])
+        header = ["Minute", "Requests a second", "Wrong statuses so far", "Web service, MiB (PSS)", "Sender, MiB"]
         print_table("Mixed load", header, rows)
 
 

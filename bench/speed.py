@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from bench.clients import Client, mebibytes, queue_resets, time_to_exit
+from bench.clients import Client, queue_resets, time_to_exit, web_memory
 from bench.systems import CUSTOMERS, SYSTEMS, WORK, FlaskSecurity, Shopdoor, all_systems
 from bench.tables import print_columns, print_table
 from tests.support.limiters import AtOnce, SlidingWindow
@@ -25,8 +25,7 @@ def pages():
         rounds = [{name: _page_rates(system, turn) for name, system in systems.items()} for turn in range(ROUNDS)]
         columns = {
             name: {label: statistics.median(each[name][label] for each in rounds) for label in rounds[0][name]}
-            | {"Worker memory afterwards, MiB": max(map(mebibytes, system.workers))}
-            | {"Worker's peak memory, MiB": max(mebibytes(pid, "VmHWM") for pid in system.workers)}
+            | {"Master and two workers afterwards, MiB (PSS)": web_memory(system)}
             for name, system in systems.items()
         }
     print_columns("Requests a second", columns)
@@ -47,6 +46,8 @@ def _page_rates(system, turn):
         with Shopdoor(languages="en,ja") as translated:
             japanese = Client(translated, Accept_Language="ja")
             rates["Form page in Japanese"] = japanese.rate(system.forgot, status=200, seconds=SECONDS)
+        wrong_codes = {"status": 200, "seconds": SECONDS, "first": 10**6 * turn}
+        rates["Code form post, wrong code"] = client.rate("/check-mail", "cNUMBER@example.com", **wrong_codes)
         client.post("/login", "c0@example.com", keep_cookies=True)
         rates["`/session` check"] = client.rate("/session", status=200, seconds=SECONDS)
         guest = Client(system)  # signing in again would end the client's own sign-in
@@ -94,7 +95,7 @@ def drain():
 
 
 def throttles():
-    """The large drains run at the same time, since each mostly waits."""
+    """Under the cron line. The drains run at the same time, since each mostly waits."""
     at_once, per_second = "432 4.3.2 Concurrent connections limit exceeded", "454 Throttling failure"
 
     def three_at_once(server, mails):
@@ -116,17 +117,24 @@ def throttles():
         with Shopdoor(customers=mails) as system:
             queue_resets(system, mails)
             least = limit(system.server, mails)
-            seconds, _ = time_to_exit(system.start_sender)
+            began = time.monotonic()
+            while len(system.server.mails) < mails:
+                system.start([*system.sender, "--stay", 60])
+                next_run = time.monotonic() + 60
+                while len(system.server.mails) < mails and time.monotonic() < next_run:
+                    time.sleep(0.1)
+            seconds = time.monotonic() - began
             assert len({mail.to for mail in system.server.mails}) == len(system.server.mails) == mails
             label = limit.__name__.replace("_", " ").capitalize()
             return [label, mails, float(least), seconds, seconds / least, len(system.shop.outcomes) / mails]
 
-    limits = [(three_at_once, 60), (fourteen_a_second, 300), (ten_on_a_connection, 300)]
-    usual = [measure(*each) for each in limits]
-    with ThreadPoolExecutor(3) as threads:
-        large = list(threads.map(lambda each: measure(each[0], 10 * each[1]), limits))
+    cases = [(three_at_once, 60), (three_at_once, 600), (fourteen_a_second, 300), (fourteen_a_second, 1500)]
+    with ThreadPoolExecutor(6) as threads:
+        rows = list(
+            threads.map(lambda case: measure(*case), [*cases, *((ten_on_a_connection, n) for n in (300, 3000))])
+        )
     header = ["The server takes", "Mails", "Least seconds", "Seconds", "Ratio", "Attempts a mail"]
-    print_table("Throttled relays", header, usual + large)
+    print_table("Throttled relays", header, rows)
 
 
 @contextmanager

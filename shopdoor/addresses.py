@@ -10,11 +10,15 @@ from shopdoor.errors import Problem
 from shopdoor.languages import gettext as _
 
 MAX_LENGTH = 254
+# Letters and digits with single marks between them, under a usual ending: the full check would only take longer.
+_PLAIN = re.compile(r"[a-z0-9]+([._+-][a-z0-9]+)*@([a-z0-9]+[.-])*[a-z0-9]+\.(com|net|org|[a-z]{2})")
 
 
 def clean_address(typed: str) -> str:
     """Return the address in pure ASCII, with its domain in IDNA form, so that any transport can send to it."""
     typed = typed.strip()
+    if len(typed) < 64 and _PLAIN.fullmatch(typed):
+        return typed
     if not typed:
         raise Problem(_("Enter an email address."))
     if len(typed) > MAX_LENGTH:

@@ -1,9 +1,11 @@
 """Email addresses, as people type and paste them."""
 
 import pytest
-from hypothesis import given, settings
+from email_validator import validate_email
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from shopdoor import addresses
 from shopdoor.addresses import clean_address, suggestion
 from shopdoor.errors import Problem
 from tests.support.shop import click
@@ -86,3 +88,9 @@ def test_a_slip_in_a_well_known_domain_gets_a_suggestion(shop):
     assert {slip: suggestion(f"a@{slip}")[2:] for slip in slips} == slips
     real = ["gmail.com", "ymail.com", "mail.com", "hotmail.no", "yahoo.com.au", "gmx.at", "acme.com", "example.com"]
     assert [domain for domain in real if suggestion(f"a@{domain}")] == []
+
+
+@given(st.from_regex(addresses._PLAIN, fullmatch=True).filter(lambda address: len(address) < 64))
+@settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+def test_a_plain_address_is_taken_as_the_full_check_would_take_it(address):
+    assert validate_email(address, check_deliverability=False).ascii_email == address

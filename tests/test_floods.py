@@ -58,3 +58,13 @@ def test_a_stop_lets_a_waiting_post_finish(served):
         web.terminate()
     assert [answer.result().status for answer in answers].count(302) == QUEUE_LENGTHS["writes"]
     assert web.wait(20) == 0
+
+
+def test_a_malformed_header_is_not_logged(shop):
+    web = shop.serve(port := free_port())
+    with socket.create_connection(("127.0.0.1", port)) as client:
+        client.sendall(b"GET /session HTTP/1.1\r\nHost: x\r\nCookie shopdoor=secrettoken\r\n\r\n")
+        assert b" 400 " in client.recv(100)
+    web.terminate()
+    logged = web.communicate()[0]
+    assert "Invalid request" in logged and "secrettoken" not in logged

@@ -4,6 +4,8 @@ gunicorn's threaded worker hands every request from one thread to another, which
 thread that accepts a request also serves it. Only if that request is slow does a new thread take over the accepting.
 """
 
+import ctypes
+import gc
 import logging
 import re
 import select
@@ -12,6 +14,7 @@ import struct
 import threading
 import time
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from flask import Flask
@@ -20,6 +23,7 @@ from gunicorn.workers.sync import SyncWorker
 
 from shopdoor.web.admission import HAND_OVER, THREADS
 
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _SLOW = 0.1  # seconds
 _SILENT_CLIENT = struct.pack("ll", 30, 0)  # C's struct timeval
 
@@ -105,3 +109,11 @@ class Server(BaseApplication):
 
     def load(self) -> Any:
         return self._app
+
+    def run(self) -> None:
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # glibc's
+            mallopt(_M_ARENA_MAX, 1)  # or it keeps freed memory for each thread
+            mallopt(_M_MMAP_THRESHOLD, 1 << 20)  # or it keeps each password hash's 19 MiB
+        import_module("zxcvbn")  # its word lists take 12 MiB, which the workers then share
+        gc.freeze()  # or each worker's garbage collector would copy the shared pages
+        super().run()
