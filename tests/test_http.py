@@ -10,6 +10,8 @@ from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sqlalchemy import event
 
 from tests.support.shop import PASSWORD, free_port, text_of
@@ -183,3 +185,21 @@ def test_a_broken_template_is_noted_until_the_next_start(shop):
     shop.configure()
     shop.visitor()
     assert not list(shop.path.glob("heartbeats/*"))
+
+
+def test_nothing_that_a_visitor_sends_crashes_a_page(make_shop):
+    shop = make_shop(base_url="https://shop.example.com/account", languages="de,en", bridge="django", client_limit=9999)
+    visitors = shop.visitor(), shop.customer(ANN)
+    paths = ["/", "/signup", "/check-mail", "/login", "/link", "/change-address/cancel", "/delete-account"]
+    names = st.sampled_from(["next", "lang", "email", "page", "code", "t", "correct", "suggested", "cancel"])
+    pieces = [*"/?#[%@-_.\0é\u3002", "/account", "https://shop.example.com", "xn--", "zh", "signup", ANN, "12345678"]
+    texts = st.lists(st.sampled_from(pieces), max_size=5).map("".join)
+
+    @settings(max_examples=300, derandomize=True, database=None, deadline=None)
+    @given(st.sampled_from(visitors), st.sampled_from(paths), st.dictionaries(names, texts), texts)
+    def send(visitor, path, fields, header):
+        headers = dict.fromkeys(["Referer", "Accept-Language"], header)
+        assert visitor.open(path, query_string=fields, headers=headers).status_code < 500
+        assert visitor.post(path, **fields).status_code < 500
+
+    send()

@@ -32,6 +32,8 @@ def shop(make_shop):
     port = free_port()
     origin = f"http://127.0.0.1:{port}"
     shop = make_shop(base_url=f"{origin}/account", shop_url=f"{origin}/checkout", languages="en,de", terms_url=origin)
+    shop.prefetched = threading.Event()
+    shop.app.before_request(lambda: shop.prefetched.set() if "Sec-Purpose" in request.headers else None)
     store = Flask("store")
     store.extensions["shopdoor"] = shop.home
     store.wsgi_app = DispatcherMiddleware(store.wsgi_app, {"/account": shop.app})
@@ -62,6 +64,7 @@ def ask_from_checkout(shop, tab, journey, code):
     tab.page.context.add_cookies([{"name": "basket", "value": "tea", "url": shop.home.settings.origin}])
     tab.page.goto(f"{shop.home.settings.shop_url}?lang={code}")
     tab.shows("a guest")
+    assert not tab.javascript or shop.prefetched.wait(30)  # without scripts, a browser ignores the rules
     tab.follow("Log in")
     tab.follow(_("Create an account" if journey == "signup" else "Forgot your password?"))
     tab.press(_("Email me a link"), email=ANN)
