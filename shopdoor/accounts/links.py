@@ -62,15 +62,14 @@ def token_for_code(home: Home, email: str, code: str, client: str, moving: Accou
     with home.db.write() as tx:
         limits.count_post(tx, home, "code", client)
         wrong_codes = limits.spend(tx, home, allowance, WRONG_CODES_A_DAY, DAY)
-        account = moving or customers.by_address(tx, email)
-        purpose = Purpose.ADDRESS_CHANGE if moving else requests.LINK_FOR[account.state if account else "stranger"][0]
-        intent = intents.active(tx, account.id if account else 0, purpose)
-        recipient, token, _ = intents.unseal(tx, home.keys, intent) or ("", "", "")
-        is_right = hmac.compare_digest(code, home.keys.code(token)) and recipient.lower() == email.lower()
-        if is_right and intent and intent.mailed and intent.link_works(tx.now):
+        # max() yields a row even for an unknown address, which therefore takes as long.
+        [(account_id, state)] = tx.tuples("SELECT max(id), state FROM accounts WHERE email = :email", email=email)
+        purpose = Purpose.ADDRESS_CHANGE if moving else requests.LINK_FOR[state or "stranger"][0]
+        recipient, token, _ = intents.mailed_payload(tx, home.keys, moving.id if moving else account_id, purpose)
+        if hmac.compare_digest(code, home.keys.code(token)) and recipient.lower() == email.lower():
             limits.refund(tx, home, allowance)
             limits.refund(tx, home, f"post code {client}")
-            intents.note_opened(tx, intent.id)
+            intents.note_opened(tx, live_link(tx, home, token).intent.id)
             return token
     if wrong_codes == WRONG_CODES_A_DAY:
         raise limits.TooMany(DAY)
