@@ -35,7 +35,7 @@ def test_posts_past_the_queue_are_refused_while_the_shop_is_answered(served, for
         assert ANN in browser.get("/session").text and guest.get("/signup").status == 200
         assert sum(answer.done() for answer in answers) == 5
     assert sorted(answer.result().status for answer in answers) == [status] * places + [503] * 5
-    assert shop.alerts == ["forms_overloaded"]
+    assert shop.alerts == ["flood"]
     shop.skip(61)
     assert shop.alerts == []
     web.terminate()

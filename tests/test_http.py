@@ -120,7 +120,7 @@ def test_a_locked_or_full_database_gives_503_and_a_logged_cause(shop, monkeypatc
                 """CREATE TRIGGER big AFTER INSERT ON limits
                    BEGIN INSERT INTO erasures (public_id) VALUES (hex(randomblob(9999))); END"""
             )
-            event.listen(shop.home.db._engine, "connect", lambda opened, _: opened.execute("PRAGMA max_page_count = 1"))
+            event.listen(shop.home.db._pool, "connect", lambda opened, _: opened.execute("PRAGMA max_page_count = 1"))
         for page in (visitor.sign_in(ANN), visitor.post("/signup", email="bob@example.com")):
             assert page.status_code == 503
             assert "not right" not in page.text
