@@ -36,7 +36,8 @@ def test_posts_past_the_queue_are_refused_while_the_shop_is_answered(served, for
         assert sum(answer.done() for answer in answers) == 5
     assert sorted(answer.result().status for answer in answers) == [status] * places + [503] * 5
     assert shop.alerts == ["flood"]
-    shop.skip(61)
+    shop.skip(3601)
+    shop.send()
     assert shop.alerts == []
     web.terminate()
     assert "overloaded page=" in web.communicate()[0]

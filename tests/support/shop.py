@@ -16,6 +16,7 @@ import pytest
 
 from shopdoor.accounts import admins, requests
 from shopdoor.clock import system_clock
+from shopdoor.errors import log
 from shopdoor.home import open_home
 from shopdoor.install.setup import create_home
 from shopdoor.monitoring import alerts, reports
@@ -23,6 +24,7 @@ from shopdoor.outbox.intents import Request
 from shopdoor.sending.run import Run
 from shopdoor.web import create_app
 
+log.propagate = False  # as the app sets it; caplog looks for such loggers only before each test
 ROOT = Path(__file__).resolve().parents[2]
 PASSWORD = "plum orbit lantern 47"
 OTHER_PASSWORD = "gravel-violin-harbour-9"
