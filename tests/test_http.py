@@ -10,6 +10,8 @@ from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sqlalchemy import event
 
 from tests.support.shop import PASSWORD, free_port, text_of
@@ -118,7 +120,7 @@ def test_a_locked_or_full_database_gives_503_and_a_logged_cause(shop, monkeypatc
                 """CREATE TRIGGER big AFTER INSERT ON limits
                    BEGIN INSERT INTO erasures (public_id) VALUES (hex(randomblob(9999))); END"""
             )
-            event.listen(shop.home.db._engine, "connect", lambda opened, _: opened.execute("PRAGMA max_page_count = 1"))
+            event.listen(shop.home.db._pool, "connect", lambda opened, _: opened.execute("PRAGMA max_page_count = 1"))
         for page in (visitor.sign_in(ANN), visitor.post("/signup", email="bob@example.com")):
             assert page.status_code == 503
             assert "not right" not in page.text
@@ -183,3 +185,21 @@ def test_a_broken_template_is_noted_until_the_next_start(shop):
     shop.configure()
     shop.visitor()
     assert not list(shop.path.glob("heartbeats/*"))
+
+
+def test_nothing_that_a_visitor_sends_crashes_a_page(make_shop):
+    shop = make_shop(base_url="https://shop.example.com/account", languages="de,en", bridge="django", client_limit=9999)
+    visitors = shop.visitor(), shop.customer(ANN)
+    paths = ["/", "/signup", "/check-mail", "/login", "/link", "/change-address/cancel", "/delete-account"]
+    names = st.sampled_from(["next", "lang", "email", "page", "code", "t", "correct", "suggested", "cancel"])
+    pieces = [*"/?#[%@-_.\0é\u3002", "/account", "https://shop.example.com", "xn--", "zh", "signup", ANN, "12345678"]
+    texts = st.lists(st.sampled_from(pieces), max_size=5).map("".join)
+
+    @settings(max_examples=300, derandomize=True, database=None, deadline=None)
+    @given(st.sampled_from(visitors), st.sampled_from(paths), st.dictionaries(names, texts), texts)
+    def send(visitor, path, fields, header):
+        headers = dict.fromkeys(["Referer", "Accept-Language"], header)
+        assert visitor.open(path, query_string=fields, headers=headers).status_code < 500
+        assert visitor.post(path, **fields).status_code < 500
+
+    send()
