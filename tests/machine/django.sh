@@ -10,11 +10,13 @@ cat >> store/settings.py <<'PYTHON'
 ALLOWED_HOSTS, CSRF_TRUSTED_ORIGINS, LOGIN_REDIRECT_URL = ["*"], ["https://shop.test"], "/"
 PYTHON
 cat > store/urls.py <<'PYTHON'
+from django.contrib import admin
 from django.contrib.auth.views import LoginView
 from django.http import HttpResponse
 from django.urls import path
 
 urlpatterns = [
+    path("admin/", admin.site.urls),
     path("", lambda request: HttpResponse(f"user {request.user}")),
     path("login/", LoginView.as_view(template_name="admin/login.html"), name="login"),
 ]

@@ -22,7 +22,7 @@ VENV, PIP = "sudo python3 -m venv /opt/shopdoor", "sudo /opt/shopdoor/bin/pip in
 
 def add_the_line(machine):
     machine.type(
-        f"sudo sed -i '/ServerName/a IncludeOptional /etc/shopdoor/*.apache' {SITE}",
+        f"sudo sed -i '/<.VirtualHost>/i IncludeOptional /etc/shopdoor/*.apache' {SITE}",
         "sudo a2enmod -q proxy_http lua && sudo apache2ctl configtest && sudo systemctl restart apache2",
     )
     return ""
@@ -107,7 +107,8 @@ def test_from_a_wordpress_shop_to_shopdoor_and_back(machine):
     assert wordpress_admits(machine, PASSWORD) and not wordpress_admits(machine, OLD)
     left = [line for line in placed(machine) if line not in before and line.startswith("/")]
     assert left == [PLUGIN.replace(".php", "-passwords.php")]
-    assert machine.run(f"ls {HOME}/shopdoor.sqlite3; ! test -e /ran-as-root; ! systemctl is-active shopdoor")
+    assert machine.run(f"find {HOME}/*.sqlite3 /ran-as-root 2>/dev/null", status=1) == f"{HOME}/shopdoor.sqlite3\n"
+    assert machine.run("systemctl is-active shopdoor", status=None) == "inactive\n"
 
 
 def test_a_script_that_is_interrupted_runs_again_and_a_backup_moves_the_shop(machine):
