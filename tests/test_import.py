@@ -197,6 +197,7 @@ def test_importing_again_brings_back_nobody_who_was_erased_or_moved(shop, server
         ("is_active", "t", "f", ()),
         ("active,deleted", "1,0", "1,1", ()),
         ("deleted_at", "NULL", "2024-01-02 10:00:00", ()),
+        ("deleted_at", "", "2024/3/15", ()),
         ("user_login,user_status,billing_state,Last Active", "a,0,CA,today", "b,1,NO,today", ()),
         ("may_shop", "yes", "no", ("--active-column", "may_shop")),
         ("fraud,Import status", ",0", "y,1", ("--blocked-column", "fraud", "--ignore-column", "import status")),

@@ -106,7 +106,7 @@ def _bars(columns: Columns, at: int, value: str, faults: list[str]) -> bool:
         return (value in YES) == yes_bars
     if value in ALLOWED or value in BARRED:
         return value in BARRED
-    if yes_bars and re.match(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d\d|\d{10}$", value):  # as in deleted_at
+    if yes_bars and re.match(r"\d{4}[-/]\d\d?[-/]\d|\d\d?[./]\d\d?[./]\d\d|\d{10}$", value):  # as in deleted_at
         return not value.startswith("0000")
     if value not in EMPTY or at not in columns.may_be_empty:
         faults.append(f"the column {columns.header[at]!r} does not say whether they may sign in; write 1 or 0 there")

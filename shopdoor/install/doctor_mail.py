@@ -104,7 +104,7 @@ def spf_and_dmarc(home: Home, resolver_address: str | None) -> Iterator[Finding]
             f'Add a TXT record named _dmarc.{domain} with "v=DMARC1; p=none".'
         )
     except (dns.exception.DNSException, OSError, ValueError):
-        yield note(f"Could not check SPF and DMARC for {domain}: DNS gave no answer, or --resolver is no IP address.")
+        yield note(f"Could not check SPF and DMARC for {domain}: DNS gave no answer.")
 
 
 def _records(resolver: dns.resolver.Resolver, name: str, start: str) -> list[str]:

@@ -44,6 +44,12 @@ systemctl daemon-reload
 systemctl reset-failed shopdoor 2>/dev/null || true
 systemctl restart shopdoor
 {% if bind is defined %}
+# A web server that has the line reads the files afresh. On a fault it says so, and goes on as it was.
+for name in nginx caddy apache2; do
+    if grep -Rqs -e /etc/shopdoor/ -e "^# Written by Shopdoor" /etc/$name && systemctl is-active --quiet $name; then
+        systemctl reload $name || true
+    fi
+done
 for try in $(seq 300); do
     if listens {{ bind.rpartition(":")[0].strip("[]")|shell }} {{ bind.rpartition(":")[2] }}; then exit; fi
     sleep 0.2
