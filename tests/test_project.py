@@ -15,7 +15,7 @@ KEPT_OUT = {
     "transports": ("shopdoor.database", "shopdoor.home", "shopdoor.outbox"),
     **dict.fromkeys(LAYERS[:-4], ("flask", "click")),
 }
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "bench/README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def layer(module):
