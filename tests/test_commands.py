@@ -250,3 +250,20 @@ def test_the_demo_shows_a_lost_acknowledgement(shop):
     demo.terminate()
     assert (demo.wait(10), shop.events) == (0, [])
     assert_one_line(shop.cli("demo"), "never overwrites")
+
+
+def test_a_shops_code_never_runs_as_root_or_from_a_wrong_folder(shop, tmp_path):
+    connect = ["connect", "django", "--shop-folder", tmp_path, "--shop-python", sys.executable]
+    assert_one_line(shop.cli(*connect), "neither")
+    (tmp_path / "manage.py").write_text("open('ran', 'w')")
+    for user in ("root", "no such user"):
+        assert_one_line(shop.cli(*connect, "--shop-user", user), "--shop-user")
+    assert_one_line(shop.cli("disconnect", "--yes"), "no connected shop")
+    assert not (tmp_path / "ran").exists() and not load_settings(shop.path / "settings.env", {}).bridge
+
+
+def test_forward_auth_files_are_written_only_for_those_who_ask(tmp_path):
+    cli("init", "--home", tmp_path / "plain", **BASICS)
+    cli("init", "--home", tmp_path / "asked", "--shop", "127.0.0.1:3100", **BASICS)
+    assert [file.parts[-3] for file in tmp_path.glob("*/deploy/nginx.conf")] == ["asked"]
+    assert "^/members(/|$)" in (tmp_path / "asked/deploy/nginx.conf").read_text()

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from shopdoor.errors import Problem
-from shopdoor.home import find_home
+from shopdoor.home import find_home, user_name
 from shopdoor.install.deploy import render
 from shopdoor.install.machine import become_owner
 from shopdoor.settings import convert
@@ -57,6 +57,8 @@ class Command(click.Command):
             return super().invoke(context)
         except Problem as problem:
             raise click.ClickException(str(problem)) from None
+        except PermissionError as error:  # which surprises under sudo
+            raise click.ClickException(f"{error.filename}: the user {user_name(os.getuid())} has no access.") from None
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly, as `| head` expects
