@@ -20,7 +20,7 @@ from shopdoor.errors import Problem, log
 SCHEMA_VERSION = 3
 LOCK_TIMEOUT = 5.0
 
-Marker = Literal["rebuild_owed", "rebuilt", "clock_seen", "clock_trusted", "server_checked"]
+Marker = Literal["rebuild_owed", "rebuilt", "clock_seen", "clock_trusted", "server_checked", "server_failed"]
 Row = TypeVar("Row", bound=msgspec.Struct)
 
 
@@ -31,8 +31,8 @@ class DatabaseProblem(Problem):
 class Tx:
     """One transaction. Every statement may use `:now`, the time at which it began."""
 
-    def __init__(self, db: "Database", connection: sqlite3.Connection) -> None:
-        self.db, self._driver, self.now = db, connection, db.clock()
+    def __init__(self, connection: sqlite3.Connection, now: int) -> None:
+        self._driver, self.now = connection, now
         self.log_lines: list[str] = []  # logged only if the transaction commits
 
     def execute(self, sql: str, /, **values: object) -> sqlite3.Cursor:
@@ -136,7 +136,7 @@ class Database:
                 raise DatabaseProblem(f"{self.path} was deleted or replaced while in use. Restart Shopdoor.")
             connection = cast(sqlite3.Connection, pooled.driver_connection)
             connection.execute(begin)
-            yield Tx(self, connection)
+            yield Tx(connection, self.clock())
 
     @contextmanager
     def write(self, *, commit: bool = True) -> Iterator[Tx]:

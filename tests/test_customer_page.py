@@ -113,6 +113,8 @@ def test_a_refused_mail_has_its_cause_and_is_not_the_copy_that_was_opened(shop, 
     page = shop.page("/admin/customers/2")
     assert [card.tag for card in page.cards] == ["Not sent", "Accepted"]
     assert cause in page.summary and "An earlier copy was opened" in page.summary and advice in page.advice
+    page = shop.press("/admin/customers/2/send")
+    assert cause in page.summary and advice in page.advice
 
 
 def test_refusals_in_a_row_take_one_line(shop, server):
@@ -160,6 +162,13 @@ def test_a_request_that_waits_for_the_cap_has_one_answer(shop):
     assert [card["Asked"].count("Asked for") for card in page.cards] == [1, 1, 2, 1, 1]
     for fact in ("has not left", "due at 15:21", "many mails", "Before it, 3 copies", "works until 16:02"):
         assert fact in page.summary
+
+
+def test_a_request_that_outwaits_its_link_names_the_cap_and_the_earlier_mail(shop):
+    for _ in range(7):
+        shop.after(1000)
+    page = shop.page()
+    assert "runs out" in page.summary and "many mails" in page.summary and "earlier mail" in page.advice
 
 
 def test_requests_that_were_turned_down_are_not_denied(shop):

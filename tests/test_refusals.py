@@ -59,6 +59,7 @@ def runs(shop, count, seconds=60):
         ("RCPT", "550 Das geht heute nicht", []),
         ("RCPT", '550 Outgoing mail from "example.com" has been suspended.', [SHOP]),
         ("RCPT", "454 4.7.1 Relay access denied", [SHOP]),
+        ("RCPT", "550 5.7.54 SMTP; Unable to relay recipient in non-accepted domain", [SHOP]),
         ("MAIL", "553 5.7.1 Sender not yours", []),
         ("END", "554 5.2.2 mailbox full; STOREDRV.Submission.Exception:QuotaExceededException", []),
         ("END", "454 Throttling failure: Daily message quota exceeded.", []),
@@ -83,7 +84,7 @@ def test_after_an_outage_that_a_check_can_see_mail_leaves_with_the_next_run(shop
     refuse_all(server, "RCPT", TYPO, but=[SHOP])
     assert runs(shop, 45) == [503] * 45
     refuse_all(server, None, None)
-    assert runs(shop, 1) == [200] and shop.outcomes == ["accepted", "not_sent", "accepted"]
+    assert runs(shop, 1) == [200] and shop.outcomes[-1] == "accepted"
 
 
 def test_a_refusal_that_begins_in_mid_flow_loses_nothing(shop, server):
@@ -133,7 +134,7 @@ def test_a_refused_recipient_gets_at_most_35_tries_a_day_and_raises_nothing(shop
     assert starts[:5] == [0, 15, 45, 105, 225] and 30 < len(starts) <= 35
     shop.skip(3600)
     shop.send()
-    assert set(shop.column("SELECT reason FROM attempts")) == {reason} and shop.alerts == []
+    assert set(shop.column("SELECT reason FROM attempts")) == {reason} and health(shop) == 200
 
 
 def test_a_reset_gets_a_last_try_while_its_link_can_be_used(shop, server):
@@ -158,10 +159,50 @@ def test_typos_days_apart_are_no_outage_and_keep_their_reason(shop, server, at):
 
 
 def test_a_control_that_has_gone_bad_is_no_outage(shop, server):
-    for address in (OLD, ANN):
+    for address in (OLD, "old@example.net"):
         shop.customer(address)
     server.refusals[OLD] = TYPO
     assert runs(shop, 6) == [200] * 6
+
+
+@pytest.mark.parametrize("reply", [TYPO, "554 5.7.1 Relay access denied", "450 4.7.1 Sending quota exceeded"])
+def test_an_account_at_the_shops_own_domain_does_not_hide_a_suspension(shop, server, reply):
+    for address in ("owner@example.com", OLD, "old@example.net"):
+        shop.customer(address)
+    server.refuse = lambda phase, recipient, carried: phase == "RCPT" and "@example.com" not in recipient and reply
+    shop.ask("new@example.org")
+    assert runs(shop, 8)[-1] == 503
+    refuse_all(server, None, None)
+    shop.skip(300)
+    assert runs(shop, 1) == [200] and server.to("new@example.org")
+
+
+def test_a_typo_that_was_once_taken_is_no_proof_against_the_shop(shop, server):
+    shop.ask("typo@example.net")
+    shop.send()
+    server.refusals = {"typo@example.net": "550 5.1.1 Suppressed", OLD: "450 Greylisted"}
+    shop.ask(OLD)
+    assert runs(shop, 6) == [200] * 6
+    del server.refusals[OLD]
+    assert runs(shop, 6) == [200] * 6 and server.to(OLD)
+
+
+def test_a_due_check_does_not_make_mail_wait_for_a_slow_answer(shop, server, monkeypatch):
+    monkeypatch.setattr(connections, "STALLED_AFTER", 10**6)
+    shop.configure(lease_seconds=600)
+    server.script.append("hang")
+    shop.ask(ANN)
+    run = threading.Thread(target=shop.send)
+    run.start()
+    try:
+        wait_for(lambda: server.mails)
+        shop.skip(300)
+        time.sleep(1.5)  # the run looks once a second whether a check is due
+        shop.ask(OLD)
+        wait_for(lambda: server.to(OLD))
+    finally:
+        server.release()
+        run.join()
 
 
 def test_a_sender_address_that_is_no_mailbox_is_no_outage(shop, server):

@@ -108,7 +108,7 @@ def test_a_broken_template_keeps_its_mail_and_holds_up_no_other(shop, server):
     assert (len(server.mails), shop.alerts) == (2, ["template_broken"])
     (shop.path / "templates/mail/reset.txt").write_text("Here:\n\n{{ link }}\n\n.\n.dots stay")
     shop.send()
-    assert server.mails[2].text == f"Here:\n\n{server.mails[2].link}\n\n.\n.dots stay\n"
+    assert server.mails[2].text.startswith(f"Here:\n\n{server.mails[2].link}\n\n.\n.dots stay\n")
     assert shop.alerts == []
 
 

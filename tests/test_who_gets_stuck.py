@@ -70,3 +70,15 @@ def test_each_person_counts_once_where_they_stopped(shop, server):
     }
     assert [resets[row][0] for row in ("Began", "Finished", "Never opened")] == ["old", "0", "old"]
     assert "removed" in text_of(admin.open("/admin/customers?purpose=verify&days=30&stage=unopened"))
+
+
+def test_an_abandoned_reset_is_no_part_of_one_weeks_later(shop, server):
+    shop.customer(ann := "ann@example.com")
+    for seconds in (20 * DAY, 60):
+        shop.ask(ann, signup=False)
+        shop.send()
+        shop.visitor().open(server.mails[-1].link)
+        shop.skip(seconds)
+    shop.visitor().use(server.mails[-1], OTHER_PASSWORD)
+    resets = figures(shop.admin())[1]
+    assert (resets["Finished"], resets["It typically took"]) == (["ann", "ann"], ["60 s", "60 s"])

@@ -170,10 +170,10 @@ def what_next(status: Status, history: History) -> str:
         return "The sender stopped during the last try. Its next run counts that try as unknown."
     if step.at is None:
         return _NEXT[step.action]
-    if step.at >= intent.expires_at:
-        return "Its time runs out before another try is due."
-    due = _NEXT[step.action].format("now" if step.at <= now else f"at {Times(now, status.home.settings.zone)(step.at)}")
     obstacle = _obstacle(status, intent, step)
+    if step.at >= intent.expires_at:
+        return f"Its time runs out before it can go{f', because {obstacle}' if obstacle else ''}."
+    due = _NEXT[step.action].format("now" if step.at <= now else f"at {Times(now, status.home.settings.zone)(step.at)}")
     return f"{due} It waits because {obstacle}." if obstacle else due
 
 

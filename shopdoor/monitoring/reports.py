@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shopdoor import audit
 from shopdoor.accounts.rows import Account
-from shopdoor.clock import DAY, SECOND, local
+from shopdoor.clock import DAY, HOUR, SECOND, local
 from shopdoor.database import Tx
 from shopdoor.home import Home
 from shopdoor.outbox import intents, queue
@@ -145,18 +145,18 @@ def journeys(tx: Tx) -> list[Journey]:
     """How far each person came with their latest signup or reset of the last 30 days, however many links it took."""
     sent = """FROM attempts WHERE intent_id = recent.id AND +outcome <> 'not_sent'
               AND NOT EXISTS (SELECT 1 FROM resolutions WHERE attempt_id = id AND kind = 'absent')"""
-    select = f"""SELECT id, account_id, purpose, created_at, iif(state = 'used', closed_at, 0),
+    select = f"""SELECT id, account_id, purpose, created_at, expires_at, iif(state = 'used', closed_at, 0),
             CASE WHEN opened_at THEN 3 WHEN NOT EXISTS (SELECT 1 {sent}) THEN 0 ELSE 1 + EXISTS (SELECT 1 {sent}
                  AND NOT EXISTS (SELECT 1 FROM deliveries WHERE attempt_id = id AND status = 'bounced')) END
         FROM (SELECT * FROM intents WHERE mailed ORDER BY id DESC LIMIT {MOST_REQUESTS}) AS recent
         WHERE purpose IN ('verify', 'reset') AND created_at > :now - {30 * DAY} ORDER BY id"""
-    people: dict[tuple[int, str], tuple[int, int, int]] = {}
-    for intent_id, account_id, purpose, began, finished, furthest in tx.tuples(select):
+    people: dict[tuple[int, str], tuple[int, int, int, int]] = {}
+    for intent_id, account_id, purpose, began, expires, finished, furthest in tx.tuples(select):
         earlier = people.get(key := (account_id or -intent_id, purpose))
-        if earlier and not 0 < earlier[1] <= began:  # the same try goes on
+        if earlier and began < (earlier[1] or earlier[3] + HOUR):  # the same try goes on
             began, finished, furthest = earlier[0], finished or earlier[1], max(furthest, earlier[2])
-        people[key] = began, finished, furthest
+        people[key] = began, finished, furthest, expires
     return [
         Journey(id, purpose, (tx.now - began) / DAY, "finished" if end else list(STAGES)[2 + furthest], end - began)
-        for (id, purpose), (began, end, furthest) in people.items()
+        for (id, purpose), (began, end, furthest, _) in people.items()
     ]

@@ -180,11 +180,9 @@ def supersede(tx: Tx, intent_id: int) -> None:
 
 
 def expire(tx: Tx, intent_id: int) -> None:
-    """It is 'unsent' if no mail went out, and the cause was not the recipient."""
     unsent = tx.value(
         """SELECT mailed AND due_at IS NOT NULL AND token_hash IS NOT NULL
-                  AND NOT EXISTS (SELECT 1 FROM attempts WHERE intent_id = :id
-                                  AND (+outcome <> 'not_sent' OR reason IN ('barred', 'mailbox_full', 'busy')))
+                  AND NOT EXISTS (SELECT 1 FROM attempts WHERE intent_id = :id AND +outcome <> 'not_sent')
            FROM intents WHERE id = :id""",
         id=intent_id,
     )

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from shopdoor.clock import MINUTE, SECOND, doubling
 from shopdoor.database import Tx
+from shopdoor.outbox.attempts import ACCEPTED
 from shopdoor.outbox.rows import Attempt, Intent
 from shopdoor.transports.contract import Reason, Result, Session, Transport
 
@@ -35,55 +36,66 @@ def retry_at(intent: Intent, tries: Sequence[Attempt]) -> int:
 
 
 class Controls(NamedTuple):
-    taken: list[str]  # by the server before
-    own: list[str]  # the shop's and its admins'. A server may take these while it relays nothing for the shop
+    """Addresses to offer. It takes only one that is accepted to clear the shop, since any of them can go bad."""
+
+    taken: list[str]  # by the server before; outside the shop's own domain, if there are such
+    own: list[str]  # the shop's and its admins', which a server may take while it relays nothing
+    is_outside: bool
+    is_sure: bool  # they cannot be just one mistyped address
 
     def judge(self, session: Session, result: Result) -> Result:
         """Give a refusal at the recipient its true reason, before it is recorded."""
         if not result.at_recipient:
             return result
         refused = self._offer(session)
-        if refused is None:  # words that blame the shop stand only while no outside address can disprove them
-            return result._replace(reason=Reason.DECLINED) if self.taken and result.reason is Reason.POLICY else result
-        if refused.reason is Reason.CUT:  # nothing is proved, so the mail is kept
+        if refused is None and not (result.reason is Reason.POLICY and self.is_outside):
+            return result
+        if refused in (None, Reason.CUT, Reason.DECLINED):  # nothing is proved against the shop or the address
             return result if result.reason is Reason.BUSY else result._replace(reason=Reason.DECLINED)
-        return result._replace(reason=Reason.POLICY if refused.at_recipient else refused.reason)
+        return result._replace(reason=Reason.POLICY if refused is Reason.RECIPIENT else refused)
 
     def check(self, session: Session) -> Reason | None:
         """Why the server would refuse a mail now. The shop's own address need not be a mailbox."""
         refused = self._offer(session)
-        if refused and refused.at_recipient:
-            return Reason.POLICY if self.taken or refused.reason is Reason.POLICY else None
-        return refused.reason if refused else None
+        return None if refused in (Reason.DECLINED, Reason.RECIPIENT) else refused
 
-    def _offer(self, session: Session) -> Result | None:
-        """None if the server takes one. If it only defers the taken ones, as for a busy domain, the others decide."""
+    def _offer(self, session: Session) -> Reason | None:
+        """None if one is taken. DECLINED if only an unsure one is refused; RECIPIENT if only the shop's own exist."""
         refused = None
-        for group in (self.taken, self.own):
+        for group in filter(None, (self.taken, self.own)):
+            earlier = refused
             for address in group:
-                if not (refused := session.offer(address)) or not refused.at_recipient:
-                    return refused
-            if refused and refused.reason is not Reason.BUSY:
-                return refused
-        session.close()  # the limit may be on this connection
-        return Result("not_sent", Reason.RATE)
+                if not (answer := session.offer(address)):
+                    return None if earlier in (None, Reason.BUSY) else Reason.DECLINED
+                if not answer.at_recipient:
+                    return answer.reason
+                refused = answer.reason
+            if refused is Reason.POLICY or (refused is not Reason.BUSY and self.is_sure):
+                return Reason.POLICY
+            if refused is Reason.BUSY and (group is self.own or len(set(map(_domain, group))) > 1):
+                session.close()  # the limit may be on this connection
+                return Reason.RATE
+        return Reason.POLICY if self.taken else Reason.RECIPIENT
+
+
+def _domain(address: str) -> str:
+    return address.partition("@")[2].lower()
 
 
 def load_controls(tx: Tx, mail_from: str) -> Controls:
-    """Up to three, at different domains if possible, since an address can go bad. No visitor can choose them all."""
-    customers = tx.column(
-        "SELECT email FROM (SELECT * FROM accounts ORDER BY id LIMIT 1000) WHERE email_verified LIMIT 1"
+    """Up to three, at different domains if possible. No visitor can choose them all."""
+    first = tx.column("SELECT email FROM (SELECT * FROM accounts ORDER BY id LIMIT 1000) WHERE email_verified LIMIT 9")
+    latest = tx.column(
+        f"""SELECT email FROM (SELECT intent_id FROM attempts WHERE {ACCEPTED} ORDER BY started_at DESC LIMIT 50)
+            JOIN intents ON intents.id = intent_id JOIN accounts ON accounts.id = account_id
+            WHERE purpose IN ('verify', 'reset')"""
     )
-    mailed = tx.column(
-        """SELECT email FROM (SELECT intent_id FROM attempts WHERE outcome <> 'submitting' AND outcome = 'accepted'
-                              ORDER BY started_at DESC LIMIT 50)
-           JOIN intents ON intents.id = intent_id JOIN accounts ON accounts.id = account_id
-           WHERE purpose IN ('verify', 'reset')"""
-    )
-    taken = [each for each in dict.fromkeys(customers + mailed) if each != mail_from]
-    by_domain = {address.partition("@")[2]: address for address in reversed(taken)}
-    taken.sort(key=lambda address: address not in by_domain.values())
-    return Controls(taken[:SEVERAL], [mail_from, *tx.column("SELECT email FROM admins WHERE password_hash NOT NULL")])
+    known = [each for each in dict.fromkeys(first[:1] + latest + first) if each != mail_from]
+    outside = [each for each in known if _domain(each) != _domain(mail_from)]
+    one_a_domain = {_domain(each): each for each in reversed(outside)}.values()
+    taken = sorted(outside or known, key=lambda each: each not in one_a_domain)[:SEVERAL]
+    admins = tx.column("SELECT email FROM admins WHERE password_hash NOT NULL")
+    return Controls(taken, [mail_from, *admins], bool(outside), len(taken) > 1 or any(each in first for each in taken))
 
 
 def check_is_due(tx: Tx, *, new_run: bool) -> bool:
@@ -97,7 +109,8 @@ def check_is_due(tx: Tx, *, new_run: bool) -> bool:
 
 def record_check(tx: Tx, refused: Reason | None) -> None:
     tx.set_marker("server_checked", tx.now)
-    earlier = faults(tx).get("server")
+    if earlier := faults(tx).get("server"):
+        tx.set_marker("server_failed", tx.now)
     set_fault(tx, "server", refused, earlier.at if earlier else None)
 
 
@@ -106,11 +119,14 @@ def shops_trouble(tx: Tx, transport: Transport, accepted: Attempt | None, since:
     fault, accepted_at = faults(tx).get("server"), accepted.ended_at if accepted else 0
     if fault and (fault.reason not in TEMPORARY or max(fault.at, accepted_at) < tx.now - GRACE):
         return Reason(fault.reason)
-    # A check cannot see these. Nor can it judge a refused recipient before the server has ever taken one.
+    explained = tx.marker("server_failed") or 0  # by a fault that a check saw, and that may be over
+    since = [each for each in since if each.ended_at >= explained]
+    # What a check could see gets time to be seen by one, so that a customer's mail gives nothing away.
     unseen = transport.unseen_by_check | ({Reason.POLICY} if accepted is None else set())
-    if stated := next((each.reason for each in since if each.reason in unseen), None):
-        return stated
-    late = [each for each in since if each.reason in TEMPORARY | ABOUT_THE_SHOP and each.ended_at < tx.now - GRACE]
+    for each in {each.intent_id: each for each in reversed(since) if each.reason}.values():  # each mail's last word
+        if each.reason in (ABOUT_THE_SHOP if each.ended_at < tx.now - 2 * MINUTE else unseen):
+            return each.reason
+    late = [each for each in since if each.reason in TEMPORARY and each.ended_at < tx.now - GRACE]
     refused = [each for each in since if each.reason is Reason.REJECTED] + late
     return refused[0].reason if len({each.intent_id for each in refused}) >= SEVERAL else None
 

@@ -35,7 +35,7 @@ class Dispatcher:
         """`looked_up` tells whether the transport has been asked about an attempt since a given time."""
         self._home, self._transport, self._lease, self._looked_up = home, transport, lease, looked_up
         self._composer = Composer(home)
-        self.shop_is_refused = False  # then no refused mail spends another try, and so lengthens its wait
+        self.shop_is_refused = False  # then refused mail is seldom tried, since each try lengthens its wait
 
     def replan(self) -> None:
         """Waits are judged by this run's settings, so look again at all that an earlier run postponed."""
@@ -92,7 +92,7 @@ class Dispatcher:
             queue.schedule(tx, intent.id, tx.now + SECOND)
         elif step.at is None or step.at > tx.now:
             queue.schedule(tx, intent.id, step.at)
-        elif step.action is Action.RETRY and self.shop_is_refused:
+        elif step.action is Action.RETRY and self.shop_is_refused and step.at > tx.now - 15 * MINUTE:
             queue.schedule(tx, intent.id, tx.now + MINUTE)
         elif step.lookup_since and not self._looked_up(history.unsettled[-1], step.lookup_since):
             queue.schedule(tx, intent.id, None)  # the look-up wakes it

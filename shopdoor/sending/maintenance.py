@@ -89,6 +89,7 @@ def repair_clock(tx: Tx) -> None:
         "leases SET seen_at = seen_at - :step, expires_at = expires_at - :step WHERE seen_at > :now",
         "link_mails SET at = at - :step WHERE at > :now",
         "faults SET at = at - :step",
+        "markers SET at = at - :step WHERE name = 'server_failed'",
     ):
         tx.run(f"UPDATE {update}", **values)
 

@@ -157,7 +157,8 @@ class Run:
             pool.start(Job(lambda session: Result("not_sent", self._controls.check(session)), self._note_check))
         elif self._check is Check.DUE and len(pool) == len(pool.stalled()):
             pool.open(1)
-        capacity = throttle.slots(now, pool.capacity(throttle.connections())) if self._check is Check.NOT_DUE else 0
+        check_first = self._check is Check.RUNNING or (self._check is Check.DUE and not pool.busy)
+        capacity = 0 if check_first else throttle.slots(now, pool.capacity(throttle.connections()))
         slots = min(capacity, len(pool.idle))
         claims = self._commit(slots, capacity - slots)
         for claim in claims.claimed:

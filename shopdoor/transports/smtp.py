@@ -67,7 +67,7 @@ def refusal(phase: str, reply: Reply) -> Reason:
     if phase == "AUTH":
         return Reason.LOGIN_BUSY if reply.code < 500 else Reason.NO_MECHANISM if reply.code == 504 else Reason.LOGIN
     if phase == "RCPT":
-        if re.search(r"relay\w* (access )?(denied|not)|\bauth|sender|sending|outgoing|rcpthosts", words):
+        if re.search(r"to relay|relay\w* (access )?(denied|not)|\bauth|sender|sending|outgoing|rcpthosts", words):
             return Reason.POLICY if reply.code >= 500 or "relay" in words else Reason.BUSY
         if reply.code < 500:
             return Reason.BUSY
