@@ -68,9 +68,9 @@ class Tx:
         with closing(self.execute(sql, **values)) as cursor:
             return next(cursor, [None])[0]
 
-    def delete_some(self, table: str, where: str, limit: int, **values: object) -> int:
-        chosen = f"SELECT rowid FROM {table} WHERE {where} LIMIT {limit}"
-        return self.run(f"DELETE FROM {table} WHERE rowid IN ({chosen})", **values)
+    def delete_some(self, table: str, where: str, limit: int, key: str = "rowid", **values: object) -> int:
+        chosen = f"SELECT {key} FROM {table} WHERE {where} LIMIT {limit}"
+        return self.run(f"DELETE FROM {table} WHERE {key} IN ({chosen})", **values)
 
     def marker(self, name: Marker) -> int | None:
         return cast(int | None, self.value("SELECT at FROM markers WHERE name = :name", name=name))

@@ -63,8 +63,3 @@ def forget_guesses(tx: Tx, key: bytes) -> None:
 def forget_all_guesses(tx: Tx, home: Home, realm: str, address: str) -> None:
     for known_browser in (False, True):
         forget_guesses(tx, guess_key(home, realm, address, known_browser=known_browser))
-
-
-def purge(tx: Tx, limit: int) -> int:
-    over = "SELECT key FROM limits WHERE expires_at <= :now LIMIT :limit"
-    return tx.run(f"DELETE FROM limits WHERE key IN ({over})", limit=limit)

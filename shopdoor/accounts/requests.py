@@ -42,16 +42,17 @@ def request_link(tx: Tx, home: Home, email: str, client: str, request: Request, 
     _ask(tx, home, account, request._replace(earlier_posts=posts - 1), event)
 
 
-def send_link(tx: Tx, home: Home, account: Account, admin_id: int) -> None:
-    """An admin asks on the customer's behalf, under the same cooldown and caps."""
+def send_link(tx: Tx, home: Home, account: Account, admin_id: int) -> int:
+    """An admin asks on the customer's behalf, under the same cooldown and caps. Return the intent's id."""
     tx.run("UPDATE accounts SET asked_at = :now WHERE id = :id", id=account.id)
-    _ask(tx, home, account, Request(resend=True), Event.link_sent, admin_id)
+    return _ask(tx, home, account, Request(resend=True), Event.link_sent, admin_id)
 
 
-def _ask(tx: Tx, home: Home, account: Account, request: Request, event: Event, admin_id: int | None = None) -> None:
+def _ask(tx: Tx, home: Home, account: Account, request: Request, event: Event, admin_id: int | None = None) -> int:
     purpose, mailed = LINK_FOR[account.state]
     intent_id = intents.ask(tx, home, account.id, purpose, account.email, request, mailed=mailed)
     audit.record(tx, event if mailed else Event.ask_ignored, account.id, intent_id=intent_id, admin_id=admin_id)
+    return intent_id
 
 
 def pending_address(tx: Tx, home: Home, account_id: int, purpose: Purpose = Purpose.ADDRESS_CHANGE) -> str | None:
@@ -79,11 +80,17 @@ def cancel_address_change(tx: Tx, account_id: int) -> None:
         audit.record(tx, Event.move_cancelled, account_id, intent_id=intent.id)
 
 
-def request_recovery(tx: Tx, home: Home, account_id: int, new_email: str, admin_id: int) -> None:
+def request_recovery(tx: Tx, home: Home, account_id: int, new_email: str, admin_id: int) -> int:
     """For a customer who has lost their mailbox: the link moves the account and sets a password."""
+    account = customers.by_id(tx, account_id)
+    if account is None or account.state != "active":  # the link would confirm or enable it
+        raise Problem(f"This account is {account.state if account else 'erased'}. Only an active one can be moved.")
+    if new_email.lower() == account.email.lower():
+        raise Problem("Enter an address other than the present one.")
     if customers.is_taken(tx, new_email):
         raise Problem("Another customer has that address.")
     if (pending_address(tx, home, account_id, Purpose.RECOVERY) or "").lower() != new_email.lower():
         intents.revoke_links(tx, account_id, Purpose.RECOVERY)
-    intent_id = intents.ask(tx, home, account_id, Purpose.RECOVERY, new_email, Request(), mailed=True)
+    intent_id = intents.ask(tx, home, account_id, Purpose.RECOVERY, new_email, Request(resend=True), mailed=True)
     audit.record(tx, Event.recovery_asked, account_id, intent_id=intent_id, admin_id=admin_id)
+    return intent_id

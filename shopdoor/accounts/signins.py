@@ -123,8 +123,3 @@ def end_future(tx: Tx) -> None:
     """One that began while the clock ran over a day ahead would outlive its lifetime by as much."""
     began = f"expires_at - iif(admin_id, {ADMIN_LIFETIME}, {CUSTOMER_LIFETIME})"
     tx.run(f"DELETE FROM signins WHERE {began} > :now + {DAY}")
-
-
-def purge(tx: Tx, expired_by: int, limit: int) -> int:
-    over = "SELECT token_hash FROM signins WHERE expires_at <= :by LIMIT :limit"
-    return tx.run(f"DELETE FROM signins WHERE token_hash IN ({over})", by=expired_by, limit=limit)

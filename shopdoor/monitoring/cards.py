@@ -117,7 +117,7 @@ def of_intent(tx: Tx, status: Status, intent: Intent) -> list[Card]:
         searchable = tried and status.transport.keeps_message_id
         mail_id = message_id(intent.mail_key(mail), home.settings.mail_from) if searchable else None
         is_open = is_last or any(attempt.is_unsettled for attempt in tried)
-        then = what_next(status, history) if is_open else _NOT_AGAIN
+        then = _what_next(status, history) if is_open else _NOT_AGAIN
         cards.append(Card(intent, mail, account, whose, address, requests, tries, mail_id, then))
     return cards
 
@@ -158,7 +158,11 @@ def _awaits_new_mail(status: Status, history: History) -> bool:
     return action is Action.NEW_MAIL or (action is Action.EXPIRE and bool(requested_at(history, status.rules)))
 
 
-def what_next(status: Status, history: History) -> str:
+def next_for(tx: Tx, home: Home, intent_id: int) -> str:
+    return _what_next(Status(tx, home), load_history(tx, home.keys, intents.by_id(tx, intent_id)))
+
+
+def _what_next(status: Status, history: History) -> str:
     """The sender's own plan, in an owner's words."""
     intent, step, now = history.intent, _step(status, history), status.tx.now
     if not intent.mailed:

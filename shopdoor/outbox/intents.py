@@ -180,13 +180,9 @@ def supersede(tx: Tx, intent_id: int) -> None:
 
 
 def expire(tx: Tx, intent_id: int) -> None:
-    unsent = tx.value(
-        """SELECT mailed AND due_at IS NOT NULL AND token_hash IS NOT NULL
-                  AND NOT EXISTS (SELECT 1 FROM attempts WHERE intent_id = :id AND +outcome <> 'not_sent')
-           FROM intents WHERE id = :id""",
-        id=intent_id,
-    )
-    _close(tx, intent_id, "unsent" if unsent else "expired")
+    unsent = """SELECT mailed AND due_at NOT NULL AND token_hash NOT NULL AND NOT EXISTS
+                (SELECT 1 FROM attempts WHERE intent_id = :id AND +outcome <> 'not_sent') FROM intents WHERE id = :id"""
+    _close(tx, intent_id, "unsent" if tx.value(unsent, id=intent_id) else "expired")
 
 
 def finish_notice(tx: Tx, intent_id: int) -> None:
@@ -221,8 +217,7 @@ def revoke_everything(tx: Tx) -> None:
 
 def revoke_future_links(tx: Tx) -> None:
     """A link that was made while the clock ran over a day ahead would outlive its lifetime."""
-    # "+" keeps SQLite from walking the index of all tokens.
-    ahead = f"SELECT id FROM intents WHERE +token_hash NOT NULL AND created_at > :now + {DAY}"
+    ahead = f"SELECT id FROM intents WHERE +token_hash NOT NULL AND created_at > :now + {DAY}"  # "+": not by that index
     for intent_id in tx.column(f"{ahead} AND state = 'active' UNION ALL {ahead} AND closed_at > :now"):
         _close(tx, intent_id, "revoked", f"state IN {LINK_STATES}")
 

@@ -121,11 +121,11 @@ def shops_trouble(tx: Tx, transport: Transport, accepted: Attempt | None, since:
         return Reason(fault.reason)
     explained = tx.marker("server_failed") or 0  # by a fault that a check saw, and that may be over
     since = [each for each in since if each.ended_at >= explained]
-    # What a check could see gets time to be seen by one, so that a customer's mail gives nothing away.
+    # What a check can see is left to it, so that a customer's mail gives nothing away: unless checks keep missing it.
     unseen = transport.unseen_by_check | ({Reason.POLICY} if accepted is None else set())
-    for each in {each.intent_id: each for each in reversed(since) if each.reason}.values():  # each mail's last word
-        if each.reason in (ABOUT_THE_SHOP if each.ended_at < tx.now - 2 * MINUTE else unseen):
-            return each.reason
+    stated = [each for each in since if each.reason in ABOUT_THE_SHOP]
+    if stated and (stated[0].reason in unseen or stated[0].ended_at > stated[-1].ended_at + GRACE):
+        return stated[0].reason
     late = [each for each in since if each.reason in TEMPORARY and each.ended_at < tx.now - GRACE]
     refused = [each for each in since if each.reason is Reason.REJECTED] + late
     return refused[0].reason if len({each.intent_id for each in refused}) >= SEVERAL else None
@@ -137,14 +137,14 @@ class Throttle:
     FIRST_GAP, LONGEST_GAP = 25, 4 * SECOND
 
     def __init__(self, connections: int) -> None:
-        self._most = self._connections = connections
+        self.most = self._connections = connections  # the first is what the server lets in
         self._gap = 0.0
         self._next_at = self._widened_at = self.paused_until = 0
         self._failures = 0  # in a row
 
     def connections(self) -> int:
         """One after a failure, so that an outage or a wrong password costs a single try."""
-        return 1 if self._failures else min(self._connections, self._most)
+        return 1 if self._failures else min(self._connections, self.most)
 
     def wait(self, now: int) -> int:
         return max(self._next_at, self.paused_until, now) - now
@@ -155,9 +155,6 @@ class Throttle:
 
     def claimed(self, now: int) -> None:
         self._next_at = now + round(self._gap)
-
-    def limit_to(self, connections: int) -> None:
-        self._most = max(connections, 1)
 
     def start_slowly(self, now: int, pause: int) -> None:
         """An earlier run was throttled, and its refused mail would meet the same again."""

@@ -1,7 +1,7 @@
 """What a run does besides sending: recovering from dead runs and a wrong clock, retention, and trying the forms."""
 
 from shopdoor import audit
-from shopdoor.accounts import changes, customers, limits, requests, signins
+from shopdoor.accounts import changes, customers, requests, signins
 from shopdoor.clock import DAY, HOUR, MINUTE, SECOND
 from shopdoor.database import DatabaseProblem, Tx
 from shopdoor.errors import log
@@ -43,8 +43,8 @@ def _purge(tx: Tx, settings: Settings) -> int:
         tx.delete_some("link_mails", "signup IN (0, 1) AND at < :before", BATCH, before=now - DAY),
         audit.purge(tx, audit_from, 4 * BATCH),
         changes.purge(tx, audit_from, BATCH),
-        signins.purge(tx, now, BATCH),
-        limits.purge(tx, BATCH),
+        tx.delete_some("signins", "expires_at <= :by", BATCH, "token_hash", by=now),
+        tx.delete_some("limits", "expires_at <= :now", BATCH, "key"),
     )
 
 

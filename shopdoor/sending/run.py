@@ -203,7 +203,7 @@ class Run:
 
     def _note_no_connection(self, reason: Reason | None) -> None:
         if len(self._pool) > len(self._pool.stalled()):  # the server takes only so many
-            self._throttle.limit_to(len(self._pool))
+            self._throttle.most = len(self._pool)
             return
         self._throttle.pause(monotonic())
         if self._check is Check.DUE:

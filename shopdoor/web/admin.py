@@ -15,7 +15,6 @@ from shopdoor.clock import Times
 from shopdoor.errors import Problem
 from shopdoor.monitoring import alerts, cards, reports
 from shopdoor.outbox import attempts, intents, leases
-from shopdoor.outbox.plan import load_history
 from shopdoor.transports.contract import BOUNCES
 from shopdoor.web import context
 from shopdoor.web.context import home
@@ -67,12 +66,8 @@ def require_admin() -> Response | None:
 
 @pages.context_processor
 def words() -> dict[str, object]:
-    return {
-        "when": Times(home().db.clock(), home().settings.zone),
-        "Event": audit.Event,
-        "bounces": BOUNCES,
-        "stages": reports.STAGES,
-    }
+    when = Times(home().db.clock(), home().settings.zone)
+    return {"when": when, "Event": audit.Event, "bounces": BOUNCES, "reports": reports}
 
 
 def number(name: str) -> int | None:
@@ -145,7 +140,6 @@ def overview() -> str:
         return render_template(
             "admin/overview.html",
             journeys=reports.journeys(tx),
-            most_requests=reports.MOST_REQUESTS,
             headcount=reports.headcount(tx),
             second_factor_lost=admins.lost_second_factor(tx, home().keys, g.admin.id),
             last_run_at=leases.last_seen(tx),
@@ -170,7 +164,7 @@ def decide(attempt_id: int, decision: str) -> Response:
         decided = attempts.decide(tx, attempt_id, g.admin.id, send_again=decision == "resubmit")
         [attempt] = attempts.select(tx, "id = :id", id=attempt_id) or abort(404)
         intent = intents.by_id(tx, attempt.intent_id)
-        then = cards.what_next(alerts.Status(tx, home()), load_history(tx, home().keys, intent))
+        then = cards.next_for(tx, home(), intent.id)
     done = "Dismissed." if decision == "dismiss" else "You chose to send it again."
     flash(f"{done if decided else 'Nothing was left to decide.'} {then}")
     if request.args.get("back") == "customer" and intent.account_id:

@@ -8,16 +8,10 @@ from werkzeug import Response
 
 from shopdoor import audit
 from shopdoor.accounts import customers, requests
-from shopdoor.accounts.customers import erase_by_id
-from shopdoor.accounts.rows import Account
 from shopdoor.addresses import clean_address
 from shopdoor.database import Tx
 from shopdoor.errors import Problem
 from shopdoor.monitoring import cards, reports
-from shopdoor.monitoring.alerts import Status
-from shopdoor.outbox import intents
-from shopdoor.outbox.plan import load_history
-from shopdoor.outbox.rows import Purpose
 from shopdoor.web.admin import ID, number, record_search
 from shopdoor.web.admin import pages as pages
 from shopdoor.web.context import home
@@ -38,15 +32,10 @@ def search() -> ResponseReturnValue:
     with home().db.read() as tx:
         exact = reports.named(tx, home(), text) if text and not number("before") else []
         found = reports.matching(tx, text, state, _behind_figure(tx), number("before"))
-        values = {
-            "text": text,
-            "state": state,
-            "states": reports.STATES,
-            **({} if exact else _unknown_address(tx, text)),
-        }
+        absent = {} if exact else _unknown_address(tx, text)
     accounts = [*exact, *(each for each in found[: reports.PAGE] if each not in exact)]
     older = found[reports.PAGE - 1].id if len(found) > reports.PAGE else None
-    return render_template("admin/search.html", accounts=accounts, older=older, **values)
+    return render_template("admin/search.html", accounts=accounts, older=older, text=text, state=state, **absent)
 
 
 def _behind_figure(tx: Tx) -> list[int] | None:
@@ -88,8 +77,7 @@ def customer(account_id: int) -> str:
 def send_link(account_id: int) -> Response:
     with home().db.write() as tx:
         account = customers.by_id(tx, account_id) or abort(404)
-        requests.send_link(tx, home(), account, g.admin.id)
-        notice = _what_follows(tx, account, Purpose.VERIFY if account.state == "unconfirmed" else Purpose.RESET)
+        notice = cards.next_for(tx, home(), requests.send_link(tx, home(), account, g.admin.id))
     return _back_to(account_id, notice)
 
 
@@ -100,27 +88,13 @@ def move(account_id: int) -> ResponseReturnValue:
         account = customers.by_id(tx, account_id) or abort(404)
     if form.validate_on_submit():
         try:
-            return _back_to(account_id, _start_move(account_id, form.email.address))
+            with home().db.write() as tx:
+                intent_id = requests.request_recovery(tx, home(), account_id, form.email.address, g.admin.id)
+                then = cards.next_for(tx, home(), intent_id)
+            return _back_to(account_id, f"The account moves once its link is used. {then}")
         except Problem as problem:
             form.reject("email", str(problem))
     return render_template("admin/move.html", form=form, account=account)
-
-
-def _start_move(account_id: int, new_email: str) -> str:
-    with home().db.write() as tx:
-        account = customers.by_id(tx, account_id) or abort(404)
-        if account.state != "active":  # the link would confirm or enable it
-            raise Problem(f"This account is {account.state}. Only an active one can be moved.")
-        if new_email.lower() == account.email.lower():
-            raise Problem("Enter an address other than the present one.")
-        requests.request_recovery(tx, home(), account_id, new_email, g.admin.id)
-        return f"The account moves once its link is used. {_what_follows(tx, account, Purpose.RECOVERY)}"
-
-
-def _what_follows(tx: Tx, account: Account, purpose: Purpose) -> str:
-    """Of the request that has just been made."""
-    intent = intents.active(tx, account.id, purpose) or abort(404)
-    return cards.what_next(Status(tx, home()), load_history(tx, home().keys, intent))
 
 
 @pages.post(f"/customers/<{ID}:account_id>/<any(end, disable, enable):action>")
@@ -137,7 +111,7 @@ def act(account_id: int, action: str) -> Response:
 
 @pages.post(f"/customers/<{ID}:account_id>/erase")
 def erase_customer(account_id: int) -> Response:
-    erase_by_id(home(), account_id, g.admin.id)
+    customers.erase_by_id(home(), account_id, g.admin.id)
     flash("The account is erased.")
     return redirect(url_for("admin.search"))
 
