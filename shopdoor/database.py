@@ -20,7 +20,9 @@ from shopdoor.errors import Problem, log
 SCHEMA_VERSION = 3
 LOCK_TIMEOUT = 5.0
 
-Marker = Literal["rebuild_owed", "rebuilt", "clock_seen", "clock_trusted", "server_checked", "server_failed"]
+Marker = Literal[
+    "rebuild_owed", "rebuilt", "clock_seen", "clock_trusted", "server_checked", "server_failed", "handed_back"
+]
 Row = TypeVar("Row", bound=msgspec.Struct)
 
 

@@ -108,9 +108,9 @@ def test_changes_need_the_key(shop):
     assert read_changes(shop, key="").status_code == 404
     shop.configure(shop_key=KEY)
     assert [read_changes(shop, key=key).status_code for key in ("", KEY[:-1], "é")] == [401] * 3
-    assert last_heartbeat(shop.path, "shop_asked", shop.now()) is None
+    assert last_heartbeat(shop.path, "shop_asked") is None
     assert [read_changes(shop, after).status_code for after in ("", "x", "0-" + "9" * 30)] == [200, 400, 400]
-    assert last_heartbeat(shop.path, "shop_asked", shop.now())
+    assert last_heartbeat(shop.path, "shop_asked")
 
 
 def test_changes_come_in_order_with_the_present_address(shop):

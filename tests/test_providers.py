@@ -110,7 +110,7 @@ def test_a_rate_limit_that_never_lifts_raises_an_alert(shop, resend):
     send_over(shop, 0, 200)
     assert shop.alerts == [] and "the provider has asked us to pause" in shop.explanation(ANN)
     send_over(shop, 101, 101, 101)
-    assert shop.alerts == ["transport_failing"]
+    assert shop.visitor().open("/health").status_code == 503
 
 
 def test_a_corrected_key_is_not_told_as_a_second_request(shop, resend):

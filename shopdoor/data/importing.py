@@ -35,7 +35,7 @@ class Import:
     home: Home
     update: bool = False
     dry_run: bool = False
-    from_shop: bool = False  # then a password that nobody has used here yet follows the shop's
+    from_shop: bool = False  # then a password follows the shop's, if unused here or handed back to it
 
     def __post_init__(self) -> None:
         self.totals = Counter[str]()  # by the names in templates/setup/imported.txt
@@ -128,6 +128,8 @@ def _accounts(tx: Tx, row: Customer, from_shop: bool) -> list[Present]:
     select = """SELECT id, lower(email), external_id, public_id, state,
                        imported AND NOT email_verified AND (password_hash IS NULL
                            OR (:from_shop AND imported_cost NOT NULL AND password_hash <> :password_hash))
+                       OR :from_shop AND password_hash IS NOT :password_hash
+                           AND 'handed_back' IN (SELECT name FROM markers)
                 FROM accounts WHERE email = :email OR external_id = :external_id OR public_id = :public_id"""
     return list(map(Present._make, tx.tuples(select, from_shop=from_shop, **row._asdict())))
 

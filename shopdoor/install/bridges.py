@@ -35,6 +35,9 @@ class Shop(msgspec.Struct):
             self._move_in(job, written)
         self._place(bridge, written.read_text("utf-8"), 0o640)
         self._move_in(job, written)
+        with home.db.write() as tx:
+            if tx.run("DELETE FROM markers WHERE name = 'handed_back'"):  # the shop may have changed any password
+                tx.run("DELETE FROM signins WHERE account_id NOT NULL")
         self._pass_customers(home, "adopt")
         return job.totals["imported"]
 
@@ -45,6 +48,8 @@ class Shop(msgspec.Struct):
         if self.kind == "wordpress" and not os.path.lexists(checker := bridge.with_name("shopdoor-passwords.php")):
             self._place(checker, "", 0o660)  # for hand_back to fill, in a folder that may be root's
         self._pass_customers(home, "hand_back")
+        with home.db.write() as tx:
+            tx.set_marker("handed_back", tx.now)
         if self.kind == "wordpress":
             with machine.as_root():
                 bridge.unlink()

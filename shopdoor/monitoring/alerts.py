@@ -185,7 +185,7 @@ def backups_stopped(tx: Tx, status: Status) -> Finding:
     backed_up = last_heartbeat(status.home.path, "backed_up")
     since = backed_up or tx.value("SELECT started_at FROM leases ORDER BY id LIMIT 1") or tx.now
     message = "No backup has succeeded for over two days." if backed_up else "No backup has ever succeeded."
-    return (message, "Run the backup line of deploy/crontab by hand to see why.") if since < tx.now - 2 * DAY else None
+    return (message, "Run the backup line of Shopdoor's crontab by hand.") if since < tx.now - 2 * DAY else None
 
 
 Check = Callable[[Tx, Status], Finding]

@@ -51,6 +51,7 @@ def test_leaving_hands_every_customer_back_with_their_present_password(pair):
         said = site.bridge("hand_back", pair.customer_file())
     assert "php@example.com must reset" in said and "restart the shop" in said
     assert admitted(pair, BOB, PASSWORD) == users[BOB]  # before the restart
+    assert "moved@example.com" in site.export(), "for connecting again"
 
     (site.folder / "shopdoor_django.py").unlink()
     site.restart("")

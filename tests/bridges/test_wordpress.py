@@ -625,3 +625,9 @@ def test_the_owner_moves_in_and_leaves(server):
         Visitor(site).post("/wp-login.php?action=lostpassword", user_login=disabled)
         assert site.noted("mail") == ["owner@example.com"]  # from WordPress's installation
         assert len(site.addresses) == 6
+
+        site.evaluate(f"wp_set_password('replaced in the shop', {users[moved]});")
+        site.cli("connect", "wordpress", *where)
+        passwords = (PASSWORD, "replaced in the shop")
+        assert [site.shop.visitor().sign_in(moved, each).status_code for each in passwords] == [200, 302]
+        assert Visitor(site).sign_in(changed, AWKWARD_PASSWORD).sees() == users[changed]

@@ -985,12 +985,12 @@ def check_views(**_: object) -> list[checks.Warning]:
 
 
 def export() -> None:
-    """Print the users who are not yet linked, for `shopdoor import`."""
-    rows = csv.writer(sys.stdout)
+    """Print the users whose passwords the shop checks, for `shopdoor import`."""
+    rows, handed_back = csv.writer(sys.stdout), recall(HANDED_BACK)
     rows.writerow(["external_id", "email", "password_hash", "active"])
     # Of users who share an address, the import takes the first.
     for user in users().order_by(F("last_login").desc(nulls_last=True)).iterator():
-        if not is_staff(user) and not customer_id(user):
+        if not is_staff(user) and (handed_back or not customer_id(user)):
             rows.writerow([external_id(user), email_of(user), user.password, int(user.is_active)])
 
 
