@@ -49,12 +49,12 @@ def _shopdoor_rows():
         shop, server = system.shop, system.server
         queue_resets(system, MAILS)
         for fate in (DEFERRAL, "drop", 0):
-            server.fate = lambda recipient, fate=fate: fate
+            server.fate = lambda recipient, fate=fate: 0 if recipient == shop.home.settings.mail_from else fate
             shop.send()
             shop.skip(400)
         shop.skip(3600)
         shop.send()
-        assert (len(shop.outcomes), shop.counts["outstanding"]) == (3 * MAILS, 0)
+        assert (len(shop.outcomes), shop.counts["outstanding"]) == (3 * MAILS, 0), shop.counts
         shop.sql("CREATE TABLE copies (id INTEGER PRIMARY KEY, recipient TEXT, link TEXT, body BLOB)")
         for mail in server.mails[:MAILS]:
             shop.sql("INSERT INTO copies VALUES (NULL, ?, ?, ?)", mail.to, mail.link, mail.raw)

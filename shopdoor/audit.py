@@ -4,7 +4,6 @@ from enum import Enum
 
 from msgspec import Struct
 
-from shopdoor.clock import MINUTE
 from shopdoor.database import Tx
 
 
@@ -73,11 +72,6 @@ def select(tx: Tx, where: str, limit: int, **values: object) -> list[Entry]:
         limit=limit,
         **values,
     )
-
-
-def in_last_minute(tx: Tx, event: Event, account_id: int | None) -> bool:
-    where = f"account_id = :id AND +event = :event AND at > :now - {MINUTE}"
-    return bool(select(tx, where, 1, id=account_id, event=event.name))
 
 
 def record(

@@ -308,3 +308,21 @@ def test_creating_the_account_accepts_the_terms_if_there_are_any(shop, server, t
     assert ("accept the terms" in text_of(shop.visitor().open(server.mails[0].link))) == bool(terms)
     shop.visitor().use(server.mails[0])
     assert bool(export_person(shop.home, ANN)["account"]["terms_accepted_at"]) == bool(terms)
+
+
+def test_cancelling_too_late_says_that_the_address_is_changed(shop, server, ann):
+    ann.post("/change-address", email=NEW, password=PASSWORD)
+    shop.send()
+    page = ann.open("/")
+    shop.visitor().use(server.to(NEW)[-1])
+    assert "address is changed" in text_of(ann.follow(ann.open(**form_of(page, holding="Cancel"))))
+
+
+def test_a_shared_browser_is_known_for_each_of_its_customers(shop, ann):
+    shop.customer(NEW)
+    ann.post("/logout")
+    ann.sign_in(NEW)
+    ann.post("/logout")
+    for number in range(30):
+        shop.visitor().sign_in(f"guess{number}@example.com", "wrong")
+    assert (shop.visitor().sign_in(ANN).status_code, ann.sign_in(ANN).status_code) == (429, 302)

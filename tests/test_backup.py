@@ -340,3 +340,22 @@ def test_a_lost_or_replaced_key_costs_no_account(shop, server, by_command):
     assert len(server.mails) == 2 and shop.visitor().use(server.mails[1]).status_code == 404
     assert shop.visitor().sign_in(ANN).status_code == 302
     assert shop.customer(BOB).email == BOB
+
+
+def test_changes_between_an_older_and_a_newer_backups_restore_stand(shop, tmp_path):
+    shop.customer(ANN)
+    shop.cli("backup", older := tmp_path / "older.zip")
+    shop.customer(BOB)
+    shop.cli("backup", newer := tmp_path / "newer.zip")
+    shop.home.close()
+    for lost in shop.path.glob("shopdoor.sqlite3*"):
+        lost.unlink()
+    while_stopped(shop, "restore", older, "--yes")
+    shop.skip(60)
+    shop.customer("cy@example.com")
+    ann = shop.visitor()
+    ann.sign_in(ANN)
+    ann.post("/change-password", current_password=PASSWORD, password=OTHER_PASSWORD)
+    while_stopped(shop, "restore", newer, "--yes")
+    tries = [(ANN, PASSWORD), (ANN, OTHER_PASSWORD), (BOB, PASSWORD), ("cy@example.com", PASSWORD)]
+    assert [shop.visitor().sign_in(*each).status_code for each in tries] == [200, 302, 302, 302]

@@ -64,10 +64,10 @@ def test_a_browser_that_signed_in_at_the_shop_is_known(shop, path):
 
 def test_an_invitation_is_in_the_customers_language_and_leaves_the_staffs_cookies_alone(shop, server):
     shop.configure(languages="en,de")
-    answer = call(shop.visitor("127.0.0.1"), "POST", "/customers", email=ANN, lang="de_DE", next="/orders")
+    answer = call(shop.visitor("127.0.0.1"), "POST", "/customers", email=ANN, lang="de_DE")
     shop.send()
     assert "Set-Cookie" not in answer.headers and "Willkommen" in server.mails[0].text
-    assert "/orders" in shop.visitor().use(server.mails[0]).location
+    assert shop.visitor().use(server.mails[0]).location == "/"
 
 
 def test_password_checks_wait_in_the_queue_of_the_sign_in_page(shop, monkeypatch):

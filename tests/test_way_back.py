@@ -119,3 +119,13 @@ def test_with_a_bridge_every_way_back_says_what_happened(make_shop, server):
     shop.send()
     assert submit(server.to(NEW)[0].link) == "/me?shopdoor=email"
     assert submit("/delete-account?next=/me", password=OTHER_PASSWORD) == "/me?shopdoor=deleted"
+
+
+def test_a_repeated_request_leads_back_to_where_it_was_repeated(shop, server):
+    ann = shop.visitor()
+    for began in ("/blog", "/checkout"):
+        ann.post("/signup", email=ANN, next=began)
+        shop.send()
+        shop.skip(7200)
+    ann.open("/login?next=/another-tab")
+    assert ann.open(**form_of(ann.open(server.mails[-1].link), password=PASSWORD)).location == "/checkout"

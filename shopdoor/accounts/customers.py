@@ -27,10 +27,6 @@ def by_id(tx: Tx, account_id: int | None) -> Account | None:
     return tx.row(Account, "SELECT * FROM accounts WHERE id = :id AND state <> 'stranger'", id=account_id)
 
 
-def by_public_id(tx: Tx, public_id: str) -> Account | None:
-    return tx.row(Account, "SELECT * FROM accounts WHERE public_id = :id", id=public_id)
-
-
 def is_taken(tx: Tx, email: str) -> bool:
     return (holder := by_address(tx, email)) is not None and holder.state in ("active", "disabled")
 
@@ -134,17 +130,13 @@ def remember_former_address(tx: Tx, email: str) -> None:
     add_former_addresses(tx, [_fingerprint(any_earlier[:_SALT] if any_earlier else secrets.token_bytes(_SALT), email)])
 
 
-def former_addresses(tx: Tx) -> list[bytes]:
-    return tx.column("SELECT fingerprint FROM former_addresses")
-
-
 def add_former_addresses(tx: Tx, new: Iterable[bytes]) -> None:
     tx.run_many("INSERT INTO former_addresses VALUES (:each) ON CONFLICT DO NOTHING", [{"each": each} for each in new])
 
 
 def former_address_matcher(tx: Tx) -> Callable[[str], bool]:
     """Tells whether an address is on the list. A restore can leave the list with more than one salt."""
-    known = set(former_addresses(tx))
+    known = set(tx.column("SELECT fingerprint FROM former_addresses"))
     salts = {fingerprint[:_SALT] for fingerprint in known}
     return lambda email: any(_fingerprint(salt, email) in known for salt in salts)
 

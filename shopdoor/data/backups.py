@@ -30,6 +30,7 @@ _CARRIED = {  # the rows of a replaced database that stand
     "changes": "event = 'erased'",
     "audit": "id > (SELECT coalesce(max(id), 0) FROM main.audit)",
 }
+_CHANGING = "email, state, email_verified, password_hash, imported_cost"
 _DATED = "shopdoor-????-??-??-??????.zip"
 
 
@@ -174,11 +175,12 @@ def _catch_up(db: Database, home: Path) -> bool:
             erased = [{"id": each} for each in then.column("SELECT public_id FROM erasures")]
             tx.run_many("INSERT OR IGNORE INTO erasures VALUES (:id)", erased)
             with suppress(sqlite3.Error):
-                customers.add_former_addresses(tx, customers.former_addresses(then))
+                customers.add_former_addresses(tx, then.column("SELECT fingerprint FROM former_addresses"))
     up_to_date = next((path for path in replaced if _carry_over(db, path)), None) == home / DATABASE
     with db.exclusive() as sqlite:
         sqlite.execute("PRAGMA journal_mode = WAL")
         migrations.keep_ids_unused(sqlite, last_ids)
+    _carry_later_changes(db, home / DATABASE)
     with db.write() as tx:
         for account in tx.rows(Account, "SELECT * FROM accounts WHERE public_id IN erasures"):
             customers.erase(tx, account)
@@ -213,6 +215,20 @@ def _carry_over(db: Database, newer: Path) -> bool:
         sqlite.commit()
         return True
     return False
+
+
+def _carry_later_changes(db: Database, replaced: Path) -> None:
+    """From a database that was itself restored from an older backup, where the same id may be somebody else."""
+    with suppress(DatabaseProblem), db.exclusive() as sqlite:
+        sqlite.execute("ATTACH ? AS newer", [f"{replaced.as_uri()}?mode=rw"])
+        sqlite.execute(
+            f"""INSERT INTO main.accounts (public_id, external_id, imported, created_at, {_CHANGING})
+            SELECT public_id, external_id, imported, created_at, {_CHANGING} FROM newer.accounts WHERE id IN (
+                SELECT account_id FROM newer.audit WHERE at > (SELECT max(at) FROM main.audit)
+                AND id > (SELECT min(id) FROM newer.audit WHERE event = 'restored')
+                AND event IN ('confirmed', 'password_changed', 'password_reset', 'moved', 'disabled', 'enabled'))
+            ON CONFLICT DO UPDATE SET ({_CHANGING}) = (excluded.{_CHANGING.replace(", ", ", excluded.")})"""
+        )
 
 
 def _restate_changes(tx: Tx) -> None:

@@ -31,6 +31,8 @@ class Shop(msgspec.Struct):
         """Return the number of customers moved in. They are in Shopdoor before the shop starts asking it."""
         job, bridge = Import(home, update=True, from_shop=True), self.bridge(home)
         written = write_bridge(home.path, home.settings, self.kind)
+        with home.db.write() as tx:  # after a disconnect, the shop alone knows whose an address is
+            tx.run("UPDATE accounts SET external_id = NULL WHERE 'handed_back' IN (SELECT name FROM markers)")
         if self.kind == "wordpress":  # its bridge is active once it is placed; the second pass takes the latest
             self._move_in(job, written)
         self._place(bridge, written.read_text("utf-8"), 0o640)

@@ -116,10 +116,8 @@ def mail_late(tx: Tx, status: Status) -> Finding:
         remedy = "Ask your provider for a higher rate. If it sets no limit, raise CONNECTIONS."
         return f"Mail is leaving, but slowly: {queue.size(tx):,} wait in the queue.", remedy
     unsent = tx.value(f"SELECT count(*) FROM intents WHERE state = 'unsent' AND closed_at > :now - {DAY}")
-    message = f"Links that expired in the last day without being mailed: {unsent:,}."
-    return (
-        (message, "Those customers must ask again. If you do not know why, run `shopdoor doctor`.") if unsent else None
-    )
+    remedy = "Those customers must ask again. If you do not know why, run `shopdoor doctor`."
+    return (f"Links that expired in the last day without being mailed: {unsent:,}.", remedy) if unsent else None
 
 
 def unknown_unsettled(tx: Tx, status: Status) -> Finding:

@@ -32,11 +32,6 @@ def recent_days(tx: Tx, zone: tzinfo | None) -> dict[date, dict[str, int]]:
     return {day: outcomes(tx, start_of(day, zone), start_of(day + timedelta(1), zone)) for day in days}
 
 
-def account_events(tx: Tx, account_id: int) -> list[audit.Entry]:
-    """The latest, without the admins' own looking."""
-    return audit.select(tx, "account_id = :id AND +event NOT IN ('searched', 'viewed')", 10, id=account_id)
-
-
 def last_turned_away(tx: Tx) -> int | None:
     """When, in the last day, a visitor last reached a form's limit. What they asked for after that left no record."""
     latest = audit.select(tx, "event = 'client_limited'", 1)

@@ -6,6 +6,7 @@ from flask import Blueprint, g, redirect, render_template, request, session, url
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
+from shopdoor import audit
 from shopdoor.accounts import customers, limits, passwords, requests, signins
 from shopdoor.audit import Event
 from shopdoor.database import Tx
@@ -132,7 +133,9 @@ def cancel_address_change() -> ResponseReturnValue:
         return index(form)
     with home().db.write() as tx:
         requests.cancel_address_change(tx, g.customer.id)
-    return finish_again(Event.move_cancelled, g.customer.id) or redirect(url_for(".index"))  # if it came too late
+        latest = audit.select(tx, "account_id = :id AND +event IN ('moved', 'move_asked')", 1, id=g.customer.id)
+    g.next = url_for(".index")
+    return finish(Event.moved if latest and latest[0].event == "moved" else Event.move_cancelled)  # it may be too late
 
 
 @pages.route("/delete-account", methods=["GET", "POST"])

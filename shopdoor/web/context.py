@@ -60,13 +60,13 @@ def _parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None
 
 
 def guess(email: str, password: str, realm: Realm = "customer") -> Guess:
-    mark = _KNOWN[realm].read() or session.get("familiar")  # where version 1.1 kept it
-    return Guess(email, password, client(), bool(mark) and mark == browser_mark(home(), realm, email))
+    marks = (_KNOWN[realm].read() or session.get("familiar", "")).split(".")  # version 1.1 kept one in the session
+    return Guess(email, password, client(), any(marks) and browser_mark(home(), realm, email) in marks)
 
 
 def trust_this_browser(email: str, realm: Realm = "customer") -> None:
-    mark = browser_mark(home(), realm, email)
-    after_this_request(lambda response: _KNOWN[realm].write(response, mark, 365 * DAY // SECOND))
+    marks = ".".join([*dict.fromkeys([browser_mark(home(), realm, email), *_KNOWN[realm].read().split(".")])][:5])
+    after_this_request(lambda response: _KNOWN[realm].write(response, marks, 365 * DAY // SECOND))
 
 
 def remember(name: str, text: str) -> None:
@@ -82,6 +82,7 @@ def to_check_mail(page: str, email: str, *, resend: bool) -> Response:
     if resend:
         notify(languages.gettext("We have your request for another mail."))
     remember("asked", f"{page} {readable_address(email)}")  # in the URL, the address would reach the logs
+    session["asked_from"] = g.next  # a repeated request gets the first one's link
     return redirect(url_for("visitor.check_mail"))
 
 
@@ -175,8 +176,8 @@ def back_to_shop() -> str:
 def go_back(notice: str = "", word: str = "back", otherwise: str = "account.index") -> Response:
     """To the return address. The shop's pages show no notice, so one left for them would turn up later, out of date."""
     target = _for_bridge(g.next, word) or url_for(otherwise)
-    session.pop("next", None)
-    session.pop("asked", None)  # the next person at this computer must not see the address
+    for name in ("next", "asked_from", "asked"):  # the next person at this computer must not see the address
+        session.pop(name, None)
     if notice and _is_ours(target):
         notify(notice)
     return redirect(target)

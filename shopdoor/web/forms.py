@@ -15,7 +15,7 @@ from shopdoor import audit
 from shopdoor.accounts import customers, limits, passwords, signins
 from shopdoor.addresses import clean_address, unwrap
 from shopdoor.audit import Event
-from shopdoor.clock import SECOND
+from shopdoor.clock import MINUTE, SECOND
 from shopdoor.errors import Problem
 from shopdoor.keys import CODE_DIGITS
 from shopdoor.languages import gettext as _
@@ -146,7 +146,8 @@ def finish_again(event: Event, account_id: int | None) -> Response | None:
     So a form that is sent again within a minute gets the same answer, and a password in it is an ordinary sign-in.
     """
     with home().db.read() as tx:
-        is_done, account = audit.in_last_minute(tx, event, account_id), customers.by_id(tx, account_id)
+        lately = f"account_id = :id AND +event = :event AND at > :now - {MINUTE}"
+        is_done, account = audit.select(tx, lately, 1, id=account_id, event=event.name), customers.by_id(tx, account_id)
     if not (is_done and Form().validate_on_submit()):
         return None
     password = None if event is Event.move_cancelled else request.form.get("password")

@@ -109,7 +109,7 @@ def invite_customer() -> ResponseReturnValue:
         email = clean_address(unwrap(request.form.get("email", "")))
     except Problem as problem:
         return {"error": str(problem)}, 400
-    details = Request(context.offer().choose(request.form.get("lang")).code, within_shop(request.form.get("next")))
+    details = Request(context.offer().choose(request.form.get("lang")).code)
     with home().db.write() as tx:
         requests.request_link(tx, home(), email, f"staff {email}", details, signup=True)
     return {}, 202
@@ -118,9 +118,9 @@ def invite_customer() -> ResponseReturnValue:
 @keyed.delete("/customers/<public_id>")
 def erase_customer(public_id: str) -> ResponseReturnValue:
     with home().db.read() as tx:
-        account = customers.by_public_id(tx, public_id)
-    if account:
-        customers.erase_by_id(home(), account.id)
+        account_id = tx.value("SELECT id FROM accounts WHERE public_id = :id", id=public_id)
+    if account_id:
+        customers.erase_by_id(home(), account_id)
     return {}
 
 

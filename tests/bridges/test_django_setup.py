@@ -63,6 +63,15 @@ def test_leaving_hands_every_customer_back_with_their_present_password(pair):
     assert site.mails_to("php@example.com")
 
 
+def test_after_leaving_an_address_that_the_shop_changed_leads_to_no_user(pair):
+    site, user = pair.site, pair.visitor().sign_up(ANN).sees()
+    site.bridge("hand_back", pair.customer_file())
+    site.column(f"UPDATE auth_user SET email = '{NEW}', username = 'moved' WHERE id = {user}")
+    pair.import_file(site.export())
+    site.bridge("adopt", pair.customer_file())
+    assert pair.visitor().sign_in(NEW).sees() == user != pair.visitor().sign_in(ANN).sees()
+
+
 def test_leaving_says_what_stands_in_its_way(pair):
     site, hand_back = pair.site, ["shell", "-c", "import shopdoor_django; shopdoor_django.hand_back()"]
     assert "not the output of" in site.manage(*hand_back, stdin="").stderr

@@ -520,6 +520,7 @@ def delete_in_the_admin(owner, user):
 def test_a_customer_whom_staff_add_gets_a_mail_that_works(site, visitor, owner):
     user = add_in_the_admin(site, owner, mistyped := address())
     assert edit_in_the_admin(owner, user, email=(email := address())).status == 302
+    assert site.hash_of(user) == "!shopdoor"
     assert visitor().use_link(email, password=PASSWORD).sees() == user
     assert not {mistyped, email} & {*site.noted("mail")}
 
@@ -627,7 +628,9 @@ def test_the_owner_moves_in_and_leaves(server):
         assert len(site.addresses) == 6
 
         site.evaluate(f"wp_set_password('replaced in the shop', {users[moved]});")
+        site.evaluate(f"wp_update_user(['ID' => {users[untouched]}, 'user_email' => '{(edited := address())}']);")
         site.cli("connect", "wordpress", *where)
+        assert Visitor(site).sign_in(edited).sees() == users[untouched] != Visitor(site).sign_in(untouched).sees()
         passwords = (PASSWORD, "replaced in the shop")
         assert [site.shop.visitor().sign_in(moved, each).status_code for each in passwords] == [200, 302]
         assert Visitor(site).sign_in(changed, AWKWARD_PASSWORD).sees() == users[changed]

@@ -199,7 +199,7 @@ def user_with_password(email: str, password: str) -> User | None:
 
 def invite(email: str) -> None:
     """Shopdoor mails a link with which to choose a password."""
-    call("POST", "/customers", 202, email=email, lang=get_language() or "", next=SETTINGS["shop"] + "/")
+    call("POST", "/customers", 202, email=email, lang=get_language() or "")
 
 
 def page_url(page: str, back: str, email: str = "") -> str:
@@ -1011,6 +1011,8 @@ def for_each_customer(action: Callable[[Customer], None]) -> None:
 def adopt() -> None:
     """Link each customer to their user, and remove the shop's copy of their password."""
     caught_up = follow_changes()
+    if recall(HANDED_BACK):  # an address that was changed in the shop since must not lead to its user
+        sql("DELETE FROM shopdoor_link")
 
     def adopt_one(customer: Customer) -> None:
         with suppress(Refused):  # their first sign-in says why

@@ -245,14 +245,24 @@ add_action('delete_user', 'Shopdoor\erase_in_shopdoor', 0);
 /** Shopdoor mails a link for choosing a password. While it is away, WP-Cron tries again. */
 function invite($id): void {
     if (($user = get_userdata($id)) && !is_staff($user) && address_of($user)) {
-        $fields = ['email' => address_of($user), 'lang' => language_tag(get_user_locale($user)), 'next' => account_url()];
+        $fields = ['email' => address_of($user), 'lang' => language_tag(get_user_locale($user))];
         if (!in_array((new Call('POST', '/customers', $fields))->status, [202, 400])) {
             wp_schedule_single_event(time() + MINUTE_IN_SECONDS, 'shopdoor_invite', [$id]);
         }
     }
 }
 add_action('shopdoor_invite', 'Shopdoor\invite');
-add_action('user_register', fn($id) => defined('WP_IMPORTING') || is_linked(get_userdata($id)) || invite($id));
+add_action('user_register', function ($id) {
+    global $wpdb;
+    if (defined('WP_IMPORTING') || is_staff($user = get_userdata($id)) || is_linked($user)) {
+        return;
+    }
+    if (!get_option('shopdoor_handed_back')) {  // or a later import would take the password that staff typed
+        $wpdb->update($wpdb->users, ['user_pass' => NO_PASSWORD], ['ID' => $id]);
+        clean_user_cache($user);
+    }
+    invite($id);
+});
 add_action('profile_update', function ($id, $before) {
     $user = get_userdata($id);
     if (!is_linked($user) && $user->user_email !== $before->user_email) {
