@@ -46,11 +46,14 @@ def _refuse_twice(system):
 def _shopdoor_rows():
     """Each intent has a refused attempt, an unknown one with its resolution, and an accepted one."""
     with Shopdoor(customers=MAILS, lease_seconds=600) as system:
-        shop, server = system.shop, system.server
+        shop, server, sender = system.shop, system.server, system.shop.home.settings.mail_from
         queue_resets(system, MAILS)
-        for fate in (DEFERRAL, "drop", 0):
-            server.fate = lambda recipient, fate=fate: 0 if recipient == shop.home.settings.mail_from else fate
+        # The server takes the shop's own address meanwhile, or the sender would rightly pause.
+        server.refuse = lambda phase, recipient, _: phase == "RCPT" and recipient != sender and DEFERRAL
+        for fate in (0, "drop", 0):
+            server.fate = lambda recipient, fate=fate: fate
             shop.send()
+            server.refuse = lambda phase, recipient, _: None
             shop.skip(400)
         shop.skip(3600)
         shop.send()
