@@ -1,5 +1,6 @@
 """The audit trail: who (an id), what and when, written in the transaction that it describes."""
 
+import json
 from enum import Enum
 
 from msgspec import Struct
@@ -72,6 +73,11 @@ def select(tx: Tx, where: str, limit: int, **values: object) -> list[Entry]:
         limit=limit,
         **values,
     )
+
+
+def latest(tx: Tx, account_id: int | None, events: set[Event], limit: int = 1, since: int = 0) -> list[Entry]:
+    where = "account_id = :id AND at > :since AND +event IN (SELECT value FROM json_each(:names))"
+    return select(tx, where, limit, id=account_id, since=since, names=json.dumps([event.name for event in events]))
 
 
 def record(

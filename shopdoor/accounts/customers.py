@@ -27,6 +27,10 @@ def by_id(tx: Tx, account_id: int | None) -> Account | None:
     return tx.row(Account, "SELECT * FROM accounts WHERE id = :id AND state <> 'stranger'", id=account_id)
 
 
+def by_public_id(tx: Tx, public_id: str) -> Account | None:
+    return tx.row(Account, "SELECT * FROM accounts WHERE public_id = :id", id=public_id)
+
+
 def is_taken(tx: Tx, email: str) -> bool:
     return (holder := by_address(tx, email)) is not None and holder.state in ("active", "disabled")
 
@@ -90,11 +94,6 @@ def remove(tx: Tx, account_id: int) -> None:
     intents.revoke_account(tx, account_id)
     tx.run("DELETE FROM accounts WHERE id = :id", id=account_id)
     tx.request_rebuild()
-
-
-def remove_if_stranger(tx: Tx, account_id: int | None) -> None:
-    if account_id and tx.value("SELECT state = 'stranger' FROM accounts WHERE id = :id", id=account_id):
-        remove(tx, account_id)
 
 
 def forget_unconfirmed(tx: Tx, asked_before: int, limit: int) -> int:

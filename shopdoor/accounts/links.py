@@ -32,7 +32,7 @@ class Link(NamedTuple):
 
 def live_link(tx: Tx, home: Home, token: str) -> Link:
     """Raises DeadLink."""
-    intent = intents.by_token(tx, home.keys, token)
+    intent = tx.row(Intent, "SELECT * FROM intents WHERE token_hash = :hash AND mailed", hash=home.keys.link(token))
     if intent is None:
         raise DeadLink("incomplete")
     if intent.state in ("used", "revoked"):

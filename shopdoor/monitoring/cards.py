@@ -110,8 +110,9 @@ def of_intent(tx: Tx, status: Status, intent: Intent) -> list[Card]:
         served_at = max((attempt.started_at for attempt in tried if not attempt.replay), default=0)
         requests = [each for each in unserved if is_last or each.at <= served_at]
         unserved = unserved[len(requests) :]
+        delivery = "SELECT * FROM deliveries WHERE attempt_id = :id"
         tries = [
-            Try(each, [fact for fact in evidence if fact.attempt_id == each.id], attempts.delivery_of(tx, each.id))
+            Try(each, [fact for fact in evidence if fact.attempt_id == each.id], tx.row(Delivery, delivery, id=each.id))
             for each in tried
         ]
         searchable = tried and status.transport.keeps_message_id

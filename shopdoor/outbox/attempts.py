@@ -57,10 +57,6 @@ def resolutions_of(tx: Tx, intent_id: int) -> list[Resolution]:
     return tx.rows(Resolution, select, id=intent_id)
 
 
-def delivery_of(tx: Tx, attempt_id: int) -> Delivery | None:
-    return tx.row(Delivery, "SELECT * FROM deliveries WHERE attempt_id = :id", id=attempt_id)
-
-
 def begin(
     tx: Tx, intent: Intent, mail: int, lease_id: int, language: str | None, replay: bool, fingerprint: bytes | None
 ) -> int:

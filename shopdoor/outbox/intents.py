@@ -34,10 +34,6 @@ def by_id(tx: Tx, intent_id: int) -> Intent:
     return tx.rows(Intent, "SELECT * FROM intents WHERE id = :id", id=intent_id)[0]
 
 
-def by_token(tx: Tx, keys: Keys, token: str) -> Intent | None:
-    return tx.row(Intent, "SELECT * FROM intents WHERE token_hash = :hash AND mailed", hash=keys.link(token))
-
-
 def address_changes_since(tx: Tx, intent: Intent) -> int:
     """Each change makes one notice, and ids keep their order when the clock steps back. A notice counts itself."""
     count = "SELECT count(*) FROM intents WHERE account_id = :account AND purpose = :notice AND id >= :id"

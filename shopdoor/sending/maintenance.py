@@ -25,7 +25,8 @@ def sweep(home: Home) -> bool:
             leases.recover(tx, lease_id)
         for intent in (expired := tx.rows(Intent, over)):
             intents.expire(tx, intent.id)
-            customers.remove_if_stranger(tx, intent.account_id)
+            if intent.account_id and not customers.by_id(tx, intent.account_id):  # a stranger
+                customers.remove(tx, intent.account_id)
     for lease_id in recovered:
         log.warning("lease_recovered lease=%d", lease_id)
     with home.db.write() as tx:

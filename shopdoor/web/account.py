@@ -133,7 +133,7 @@ def cancel_address_change() -> ResponseReturnValue:
         return index(form)
     with home().db.write() as tx:
         requests.cancel_address_change(tx, g.customer.id)
-        latest = audit.select(tx, "account_id = :id AND +event IN ('moved', 'move_asked')", 1, id=g.customer.id)
+        latest = audit.latest(tx, g.customer.id, {Event.moved, Event.move_asked})
     g.next = url_for(".index")
     return finish(Event.moved if latest and latest[0].event == "moved" else Event.move_cancelled)  # it may be too late
 

@@ -59,7 +59,7 @@ def customer(account_id: int) -> str:
     with home().db.read() as tx:
         account = customers.by_id(tx, account_id) or abort(404)
         mails = cards.of_account(tx, home(), account_id)
-        events = audit.select(tx, "account_id = :id AND +event NOT IN ('searched', 'viewed')", 10, id=account_id)
+        events = audit.latest(tx, account_id, {*audit.Event} - {audit.Event.searched, audit.Event.viewed}, 10)
         turned_away_at = reports.last_turned_away(tx)
     with home().db.write() as tx:
         audit.record(tx, audit.Event.viewed, account_id, admin_id=g.admin.id)

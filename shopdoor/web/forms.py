@@ -146,8 +146,7 @@ def finish_again(event: Event, account_id: int | None) -> Response | None:
     So a form that is sent again within a minute gets the same answer, and a password in it is an ordinary sign-in.
     """
     with home().db.read() as tx:
-        lately = f"account_id = :id AND +event = :event AND at > :now - {MINUTE}"
-        is_done, account = audit.select(tx, lately, 1, id=account_id, event=event.name), customers.by_id(tx, account_id)
+        is_done, account = audit.latest(tx, account_id, {event}, since=tx.now - MINUTE), customers.by_id(tx, account_id)
     if not (is_done and Form().validate_on_submit()):
         return None
     password = None if event is Event.move_cancelled else request.form.get("password")

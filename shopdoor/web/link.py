@@ -34,7 +34,7 @@ def _return_address(link: Link) -> str:
     """Another browser has another basket, so there the account page first says where the customer's is."""
     began = context.within_shop(link.return_to)
     if context.recall_asked()[1].lower() == readable_address(link.email).lower():
-        return context.within_shop(session.get("asked_from")) or began
+        return context.within_shop(session.get("asked_from") or began or session.get("next"))
     if began and link.intent.purpose is not Purpose.ADDRESS_CHANGE:
         return url_for("account.index", next=began, elsewhere=1)
     return began

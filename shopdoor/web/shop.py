@@ -118,9 +118,9 @@ def invite_customer() -> ResponseReturnValue:
 @keyed.delete("/customers/<public_id>")
 def erase_customer(public_id: str) -> ResponseReturnValue:
     with home().db.read() as tx:
-        account_id = tx.value("SELECT id FROM accounts WHERE public_id = :id", id=public_id)
-    if account_id:
-        customers.erase_by_id(home(), account_id)
+        account = customers.by_public_id(tx, public_id)
+    if account:
+        customers.erase_by_id(home(), account.id)
     return {}
 
 
