@@ -17,6 +17,10 @@ class Account(Struct, frozen=True):
     terms_accepted_at: int | None = None
 
 
+class SignedIn(Account, frozen=True):
+    expires_at: int = 0  # of the sign-in
+
+
 class Admin(Struct, frozen=True):
     id: int
     email: str

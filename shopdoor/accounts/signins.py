@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from shopdoor import audit
 from shopdoor.accounts import limits, passwords
-from shopdoor.accounts.rows import Account, Admin, Credentials
+from shopdoor.accounts.rows import Admin, Credentials, SignedIn
 from shopdoor.audit import Event
 from shopdoor.clock import DAY, HOUR
 from shopdoor.database import Tx
@@ -92,13 +92,10 @@ def start(tx: Tx, keys: Keys, *, account_id: int | None = None, admin_id: int | 
     return token
 
 
-def customer_for(tx: Tx, keys: Keys, token: str) -> Account | None:
-    select = f"SELECT * FROM accounts WHERE id = (SELECT account_id {_LIVE}) AND state = 'active'"
-    return tx.row(Account, select, hash=keys.signin(token))
-
-
-def ends_at(tx: Tx, keys: Keys, token: str) -> int:
-    return int(tx.value(f"SELECT expires_at {_LIVE}", hash=keys.signin(token)) or 0)
+def customer_for(tx: Tx, keys: Keys, token: str) -> SignedIn | None:
+    signin = f"SELECT account_id AS id, expires_at {_LIVE}"
+    select = f"SELECT * FROM ({signin}) JOIN accounts USING (id) WHERE state = 'active'"
+    return tx.row(SignedIn, select, hash=keys.signin(token))
 
 
 def admin_for(tx: Tx, keys: Keys, token: str) -> Admin | None:

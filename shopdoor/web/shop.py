@@ -50,8 +50,9 @@ def _customer(account: Account) -> Customer:
 def _describe(token: str) -> ResponseReturnValue:
     with home().db.read() as tx:
         account = signins.customer_for(tx, home().keys, token)
-        expiry = {"expires_at": signins.ends_at(tx, home().keys, token) // SECOND} if _has_key() else {}
-    return _customer(account)._asdict() | expiry if account else ({"error": "not signed in"}, 401)
+    if account is None:
+        return {"error": "not signed in"}, 401
+    return _customer(account)._asdict() | ({"expires_at": account.expires_at // SECOND} if _has_key() else {})
 
 
 @pages.get("/session")

@@ -63,7 +63,8 @@ add_filter('determine_current_user', function ($id) {
 }, PHP_INT_MAX);
 
 add_action('wp_loaded', function () {
-    if (is_user_logged_in() && is_linked($user = wp_get_current_user()) && is_customer($user)) {
+    $user = wp_get_current_user();
+    if ($user->ID && is_customer($user) && $user->user_email !== customer()['email']) {
         set_address($user, customer()['email']);
         $user->data = get_userdata($user->ID)->data;
     }
